@@ -1,0 +1,77 @@
+"""GPT-2 in NumPy and numba, built to test circuit claims.
+
+Names are imported on first use, so that `--help` and `check` never pay for numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "analysis.attribution": ["direct_attribution"],
+    "analysis.audit": ["audit"],
+    "analysis.search": ["search"],
+    "analysis.sweep": ["sweep"],
+    "checkpoint.locate": ["fetch_weights"],
+    "checkpoint.tokenizer": ["load_tokenizer"],
+    "circuits.circuit": ["Circuit", "read_circuit"],
+    "circuits.nodes": ["parse_nodes", "parse_scope"],
+    "errors": ["InputError"],
+    "model.gpt2": ["Model"],
+    "model.loading": ["load"],
+    "model.run": ["Run"],
+    "patching.edits": ["Condition", "Edit"],
+    "patching.scorer": ["Scorer"],
+    "prompts.prompt": ["Prompt"],
+    "prompts.reading": ["read_prompts"],
+    "prompts.tasks": ["task"],
+    "runs.check": ["check_run"],
+    "runs.folder": ["open_run"],
+    "runs.report": ["attention_chart", "write_report"],
+    "runs.result": ["Result"],
+    "selftest": ["verify_machine"],
+    "study.protocol": ["run_study", "study_prompts", "study_references"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+if TYPE_CHECKING:
+    from gpt2np.analysis.attribution import direct_attribution as direct_attribution
+    from gpt2np.analysis.audit import audit as audit
+    from gpt2np.analysis.search import search as search
+    from gpt2np.analysis.sweep import sweep as sweep
+    from gpt2np.checkpoint.locate import fetch_weights as fetch_weights
+    from gpt2np.checkpoint.tokenizer import load_tokenizer as load_tokenizer
+    from gpt2np.circuits.circuit import Circuit as Circuit
+    from gpt2np.circuits.circuit import read_circuit as read_circuit
+    from gpt2np.circuits.nodes import parse_nodes as parse_nodes
+    from gpt2np.circuits.nodes import parse_scope as parse_scope
+    from gpt2np.errors import InputError as InputError
+    from gpt2np.model.gpt2 import Model as Model
+    from gpt2np.model.loading import load as load
+    from gpt2np.model.run import Run as Run
+    from gpt2np.patching.edits import Condition as Condition
+    from gpt2np.patching.edits import Edit as Edit
+    from gpt2np.patching.scorer import Scorer as Scorer
+    from gpt2np.prompts.prompt import Prompt as Prompt
+    from gpt2np.prompts.reading import read_prompts as read_prompts
+    from gpt2np.prompts.tasks import task as task
+    from gpt2np.runs.check import check_run as check_run
+    from gpt2np.runs.folder import open_run as open_run
+    from gpt2np.runs.report import attention_chart as attention_chart
+    from gpt2np.runs.report import write_report as write_report
+    from gpt2np.runs.result import Result as Result
+    from gpt2np.selftest import verify_machine as verify_machine
+    from gpt2np.study.protocol import run_study as run_study
+    from gpt2np.study.protocol import study_prompts as study_prompts
+    from gpt2np.study.protocol import study_references as study_references
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'gpt2np' has no attribute {name!r}")
+        return getattr(import_module(f"gpt2np.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

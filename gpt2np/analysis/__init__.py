@@ -1,0 +1,1 @@
+"""The tests of a circuit, sweeps and searches."""

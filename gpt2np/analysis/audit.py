@@ -1,0 +1,176 @@
+"""The four tests of a circuit, in one call."""
+
+import os
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Unpack
+
+from gpt2np.analysis.completeness import completeness, greedy_search, pairs, plan_knockouts
+from gpt2np.analysis.faithfulness import faithfulness, systems
+from gpt2np.analysis.groups import column_names, make_groups
+from gpt2np.analysis.minimality import minimality, minimality_systems
+from gpt2np.analysis.passes import Named, Passes, Trial
+from gpt2np.analysis.random_circuits import matched_circuit, rank_among
+from gpt2np.analysis.setup import Options, Setup, choose
+from gpt2np.circuits.circuit import Circuit, read_circuit, require_in_scope
+from gpt2np.circuits.nodes import parse_scope, require_in_model, spell
+from gpt2np.errors import InputError
+from gpt2np.model.gpt2 import Model
+from gpt2np.patching.controls import Controls
+from gpt2np.patching.edits import REPLACEMENTS
+from gpt2np.prompts.reading import Source
+from gpt2np.runs.recorder import Recorder
+from gpt2np.runs.result import Record, Result
+
+TESTS = ("faithfulness", "completeness", "minimality", "random")
+RANDOM_CIRCUITS = 20
+MOST_TEMPLATES_SHOWN = 40
+CONTROL_TOKENS = 48  # an audit runs the controls on its first prompts, up to about this many tokens
+
+
+class Audit:
+    """Making one checks the input and lists the passes; `run` does the work."""
+
+    def __init__(
+        self,
+        model: Model,
+        prompts: Source,
+        circuit: str | os.PathLike[str] | Circuit,
+        *,
+        scope: str | Iterable[str] | None = None,
+        replace: str | Iterable[str] | None = None,
+        tests: str | Iterable[str] = TESTS,
+        by: str | Iterable[str] = (),
+        budget: int | None = None,
+        random_circuits: int = RANDOM_CIRCUITS,
+        **options: Unpack[Options],
+    ) -> None:
+        self.circuit = circuit = read_circuit(circuit)
+        if not circuit.nodes:
+            raise InputError("the circuit has no nodes")
+        if random_circuits < 1 or (budget or 0) < 0:
+            raise InputError("there must be at least one random circuit, and a budget of 0 or more")
+        require_in_model(circuit.nodes, model.config)
+        texts = [scope] if isinstance(scope, str) else list(scope or [circuit.scope])
+        self.scopes = list(dict.fromkeys(parse_scope(text, model.config) for text in texts))
+        self.tests, self.by = choose(tests, TESTS, "test"), column_names(by)
+
+        nodes = [*circuit.nodes, *(node for each in self.scopes for node in each.nodes)]
+        self.setup = setup = Setup(model, prompts, nodes, options)
+        for each in self.scopes:
+            require_in_scope(circuit.nodes, each, setup.prompts)
+        allowed = setup.allowed_replacements
+        self.replacements = allowed if replace is None else choose(replace, REPLACEMENTS, "replacement")
+        self.paired = "resample" in allowed
+        self.scorer = setup.scorer()
+        self.scorer.prepare(self.replacements)
+        self.groups = make_groups(setup.prompts, self.by)
+        self.trials = [Trial(circuit.nodes, each, kind) for each in self.scopes for kind in self.replacements]
+
+        # Each test has its own generator, so that leaving one out does not change the others.
+        self.rng = {test: random.Random(f"{test} {setup.seed}") for test in TESTS}
+        self.knockouts, self.tries = plan_knockouts(circuit, len(self.replacements), budget, self.rng["completeness"])
+        self.tries *= "completeness" in self.tests
+        has_heads = any(node.site == "z" for node in circuit.nodes)
+        draws = random_circuits if "random" in self.tests and has_heads else 0
+        setup.require_room(draws * len(self.trials) + 2 * self.tries * len(self.scopes))
+        self.rivals = {
+            f"random-{draw}": matched_circuit(circuit.nodes, model.config.n_head, self.rng["random"])
+            for draw in range(draws)
+        }
+        self.wanted = {each: [named for trial in self.trials if trial.scope == each for named in self._systems(trial)] for each in self.scopes}
+        distinct = {condition for wanted in self.wanted.values() for _, condition in wanted}
+        self.n_conditions = len(distinct) + 2 * self.tries * len(self.scopes)
+        setup.require_room(self.n_conditions)
+        self.settings: Record = {
+            "scopes": [each.name for each in self.scopes],
+            "replacements": self.replacements,
+            "tests": self.tests,
+            "by": self.by,
+            "budget": budget,
+            "random_circuits": draws,
+        }
+
+    def _systems(self, trial: Trial) -> Iterator[Named]:
+        yield from systems(trial, self.paired).values()
+        if "completeness" in self.tests:
+            yield from pairs(trial, self.knockouts)
+        if "minimality" in self.tests:
+            yield from minimality_systems(trial, self.circuit)
+        yield from (trial.rival(name, nodes) for name, nodes in self.rivals.items())
+
+    def begin(self, kind: str, flags: Record) -> Recorder:
+        stages = ["passes and controls", *["greedy search"] * bool(self.tries), "figures"]
+        return self.setup.begin(kind, self.scorer, self.settings, flags, stages)
+
+    def run(self, recorder: Recorder, control_samples: Sequence[int]) -> Result:
+        setup, passes = self.setup, Passes(self.scorer)
+        controls = []
+        setup.announce(self.n_conditions, len(setup.prompts), "up to " * bool(self.tries))
+        with recorder.stage("passes and controls"):
+            for scope, wanted in self.wanted.items():
+                checks = Controls(scope.nodes, self.circuit.nodes, self.replacements, frozenset(control_samples))
+                controls += [{"scope": scope.name} | record for record in passes.run(wanted, checks)]
+
+        knockouts = dict.fromkeys(self.trials, self.knockouts)
+        if self.tries:
+            searched = next(kind for kind in ("mean", "resample", "zero") if kind in self.replacements)
+            with recorder.stage("greedy search"):
+                for trial in (trial for trial in self.trials if trial.replace == searched):
+                    found = greedy_search(passes, trial, self.groups[0], self.tries, self.rng["completeness"])
+                    knockouts[trial] = self.knockouts | {K: how for K, how in found.items() if K not in self.knockouts}
+
+        with recorder.stage("figures"):
+            # Templated prompts are not independent, so their figures are always given by template too.
+            templates = {prompt.columns.get("template", "") for prompt in setup.prompts}
+            by_template = 1 < len(templates) <= MOST_TEMPLATES_SHOWN and "template" not in self.by
+            groups = self.groups + make_groups(setup.prompts, ["template"] * by_template)[1:]
+            trials = self.trials
+            figures: Record = {"faithfulness": [faithfulness(passes, t, g, self.paired) for t in trials for g in groups]}
+            if "completeness" in self.tests:
+                figures["completeness"] = [completeness(passes, t, knockouts[t], g) for t in trials for g in self.groups]
+            if "minimality" in self.tests:
+                figures["minimality"] = [record for t in trials for record in minimality(passes, t, self.circuit)]
+            if self.rivals:
+                figures["random"] = [rank_among(passes, t, self.rivals) for t in trials]
+                figures["circuits"] = {name: spell(nodes) for name, nodes in self.rivals.items()}
+            figures["controls"] = controls
+            return setup.result(recorder, self.scorer, figures, passes.tables("random"), self.circuit)
+
+
+def audit(
+    model: Model,
+    prompts: Source,
+    circuit: str | os.PathLike[str] | Circuit,
+    *,
+    scope: str | Iterable[str] | None = None,
+    replace: str | Iterable[str] | None = None,
+    tests: str | Iterable[str] = TESTS,
+    by: str | Iterable[str] = (),
+    budget: int | None = None,
+    random_circuits: int = RANDOM_CIRCUITS,
+    **options: Unpack[Options],
+) -> Result:
+    """Test a circuit's faithfulness, completeness and minimality, and rank it among random circuits.
+
+    `prompts` is a file or a list of records. `circuit` is nodes, a file or a built-in name. The arguments
+    are the flags of `gpt2np audit`; see `Options` for the rest.
+    """
+    job = Audit(
+        model, prompts, circuit, scope=scope, replace=replace, tests=tests, by=by, budget=budget,
+        random_circuits=random_circuits, **options,
+    )  # fmt: skip
+    flags = {
+        "circuit": "circuit.txt",
+        "scope": job.settings["scopes"],
+        "replace": ",".join(job.replacements),
+        "tests": None if set(job.tests) == set(TESTS) else ",".join(job.tests),
+        "by": job.by,
+        "budget": budget,
+        "random-circuits": None if random_circuits == RANDOM_CIRCUITS else random_circuits,
+    }
+    totals = accumulate(len(prompt.tokens) for prompt in job.setup.prompts)
+    control_samples = range(max(1, sum(total <= CONTROL_TOKENS for total in totals)))
+    recorder = job.begin("audit", flags)
+    return recorder.finish(job.run(recorder, control_samples))

@@ -1,0 +1,58 @@
+"""Faithfulness: does the circuit alone behave like the model?"""
+
+import numpy as np
+
+from gpt2np.analysis.groups import Group
+from gpt2np.analysis.passes import Named, Passes, Trial
+from gpt2np.runs.result import Record
+
+WORST_PROMPTS = 5
+# A ratio is withheld when its denominator is below the first, or below this share of its own terms' size.
+SMALLEST_DENOMINATOR, SMALLEST_SHARE = 1e-3, 0.1
+
+
+def residual(model: np.ndarray, circuit: np.ndarray) -> float:
+    """R = mean |D_M - D_C|. Errors of opposite sign do not cancel, as they do in E."""
+    return float(np.abs(model - circuit).mean())
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> float | None:
+    floor = max(SMALLEST_DENOMINATOR, SMALLEST_SHARE * np.abs(denominator).mean())
+    return float(numerator.mean() / denominator.mean()) if abs(denominator.mean()) >= floor else None
+
+
+def systems(trial: Trial, paired: bool) -> dict[str, Named]:
+    found = {
+        "full": trial.full(),
+        "circuit": trial.kept(),
+        "empty": trial.kept(trial.circuit),
+        "without_circuit": trial.full(trial.circuit),
+    }
+    return found | ({"corrupt": trial.corrupt()} if paired else {})
+
+
+def faithfulness(passes: Passes, trial: Trial, group: Group, paired: bool) -> Record:
+    named, samples = systems(trial, paired), group.samples
+    D = {name: passes.values(system)[samples] for name, system in named.items()}
+    gap = np.abs(D["full"] - D["circuit"])
+    return {
+        **trial.heading,
+        **group.heading,
+        "systems": {
+            name: {
+                "F": float(D[name].mean()),
+                "sd": float(D[name].std()),
+                "wins": int(passes.answer_wins(system)[samples].sum()),
+                "top1": int(passes.top1_is_answer(system)[samples].sum()),
+            }
+            for name, system in named.items()
+        },
+        "E": float(abs(D["full"].mean() - D["circuit"].mean())),
+        "R": residual(D["full"], D["circuit"]),
+        "ratio": None if passes.scorer.metric == "kl" else ratio(D["circuit"], D["full"]),
+        "recovered": ratio(D["circuit"] - D["empty"], D["full"] - D["empty"]),
+        "worst": [
+            {"sample": int(samples[i]), "full": float(D["full"][i]), "circuit": float(D["circuit"][i])}
+            for i in np.argsort(-gap, kind="stable")[:WORST_PROMPTS]
+        ],
+    }

@@ -1,0 +1,96 @@
+"""The passes of one analysis: each condition is run once, under as many labels as ask for it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt2np.circuits.nodes import Node, Nodes, Scope, spell
+from gpt2np.patching.controls import Controls
+from gpt2np.patching.edits import CLEAN, CORRUPT, Condition, full, kept
+from gpt2np.patching.readout import Columns, padded
+from gpt2np.patching.scorer import Scorer
+from gpt2np.runs.result import Record
+from gpt2np.runs.table import Label, ScoreTable
+
+Named = tuple[Label, Condition]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A circuit in one scope under one replacement, and the systems that can be made of it."""
+
+    circuit: Nodes
+    scope: Scope
+    replace: str
+
+    @property
+    def heading(self) -> Record:
+        return {"scope": self.scope.name, "replace": self.replace}
+
+    def ordered(self, nodes: Iterable[Node]) -> Nodes:
+        chosen = set(nodes)
+        return tuple(node for node in self.circuit if node in chosen)
+
+    def full(self, knockout: Iterable[Node] = ()) -> Named:
+        r"""M\K"""
+        if not (nodes := self.ordered(knockout)):
+            return Label(self.scope.name, "none", "full"), CLEAN
+        return Label(self.scope.name, self.replace, "full", spell(nodes)), full(nodes, self.replace)
+
+    def kept(self, knockout: Iterable[Node] = ()) -> Named:
+        r"""C\K"""
+        nodes = self.ordered(knockout)
+        condition = kept(self.circuit, self.scope.nodes, self.replace, nodes)
+        return Label(self.scope.name, self.replace, "kept", spell(nodes)), condition
+
+    def rival(self, name: str, nodes: Nodes) -> Named:
+        """Another circuit, kept in the same way."""
+        nodes = self.circuit if set(nodes) == set(self.circuit) else nodes  # the same passes, so an exact tie
+        label = Label(self.scope.name, self.replace, "kept", circuit=name)
+        return label, kept(nodes, self.scope.nodes, self.replace)
+
+    def corrupt(self) -> Named:
+        return Label(self.scope.name, "none", "corrupt"), CORRUPT
+
+
+class Passes:
+    def __init__(self, scorer: Scorer, vocabulary: bool = True, allow_missing: bool = False) -> None:
+        self.scorer, self.vocabulary, self.allow_missing = scorer, vocabulary, allow_missing
+        self.conditions: dict[Label, Condition] = {}
+        self._columns: dict[Condition, Columns] = {}
+        self._values: dict[Condition, np.ndarray] = {}
+        self._answers = padded([prompt.answers for prompt in scorer.prompts])
+
+    def run(self, wanted: Iterable[Named], controls: Controls | None = None) -> list[Record]:
+        """Run the conditions that have not been run yet. Returns the controls' records."""
+        named = dict(wanted)
+        self.conditions |= named
+        if not (new := [condition for condition in dict.fromkeys(named.values()) if condition not in self._columns]):
+            return []
+        scores = self.scorer.score(new, self.vocabulary, controls, self.allow_missing)
+        for index, (condition, values) in enumerate(zip(new, scores.values, strict=True)):
+            self._columns[condition] = {name: column[index] for name, column in scores.columns.items()}
+            self._values[condition] = values
+        return scores.controls
+
+    def values(self, system: Named) -> np.ndarray:
+        """[prompt]: the metric, D."""
+        return self._values[system[1]]
+
+    def top1_is_answer(self, system: Named) -> np.ndarray:
+        return (self._columns[system[1]]["top1"][:, None] == self._answers).any(axis=1)
+
+    def answer_wins(self, system: Named) -> np.ndarray:
+        columns, kind = self._columns[system[1]], "p" if self.scorer.metric == "prob-diff" else "logit"
+        return columns[f"{kind}_answer"] > columns[f"{kind}_distractor"]
+
+    def table(self, labels: Iterable[Label]) -> ScoreTable:
+        labels = list(labels)
+        rows = [self._columns[self.conditions[label]] for label in labels]
+        return ScoreTable(labels, {name: np.stack([row[name] for row in rows]) for name in rows[0]})
+
+    def tables(self, rivals: str) -> dict[str, ScoreTable]:
+        """The run's own circuit in "scores", and any others in a table of the given name."""
+        names = {label: rivals if label.circuit else "scores" for label in self.conditions}
+        return {name: self.table(label for label in names if names[label] == name) for name in dict.fromkeys(names.values())}

@@ -1,0 +1,147 @@
+"""Searching for a circuit on dev prompts, and reporting it on test prompts beside simple baselines."""
+
+import itertools
+import os
+import random
+from collections.abc import Sequence
+from typing import Unpack
+
+import numpy as np
+
+from gpt2np.analysis import steps
+from gpt2np.analysis.faithfulness import faithfulness, ratio, residual, systems
+from gpt2np.analysis.groups import Group, make_groups
+from gpt2np.analysis.passes import Named, Passes, Trial
+from gpt2np.analysis.random_circuits import matched_circuit
+from gpt2np.analysis.setup import Options, Setup
+from gpt2np.analysis.split import hidden_from_dev, split_prompts
+from gpt2np.circuits.circuit import Circuit, read_circuit, require_in_scope
+from gpt2np.circuits.nodes import Nodes, Scope, parse_scope, require_in_model, spell
+from gpt2np.errors import InputError
+from gpt2np.model.gpt2 import Model
+from gpt2np.patching.edits import CLEAN, Condition, full, kept
+from gpt2np.patching.scorer import Scorer
+from gpt2np.prompts.pools import corrupt_references, make_pools
+from gpt2np.prompts.reading import Source
+from gpt2np.runs.result import Record, Result
+
+TARGET = 0.2  # without a size, a search aims for an R of this share of the empty circuit's
+MOST_NODES_GROWN = 30
+RANDOM_PER_SIZE = 3
+
+
+class _Dev:
+    """The dev prompts, which are all that the choice of a circuit can see."""
+
+    def __init__(self, setup: Setup, scorer: Scorer, scope: Scope, replace: str) -> None:
+        self.setup, self.scorer, self.scope, self.replace = setup, scorer, scope, replace
+        self.model = self._values([CLEAN], "the model: ")[0]
+
+    def _values(self, conditions: Sequence[Condition], what: str) -> np.ndarray:
+        self.setup.announce(len(conditions), len(self.scorer.prompts), what, quietly=len(conditions) < 20)
+        return self.scorer.score(conditions, vocabulary=False).values
+
+    def judge(self, circuits: Sequence[Nodes]) -> np.ndarray:
+        conditions = [kept(circuit, self.scope.nodes, self.replace) for circuit in circuits]
+        values = self._values(conditions, f"circuits of size {len(circuits[0])}: ")
+        return np.array([residual(self.model, D) for D in values])
+
+    def by_single_effect(self, nodes: Nodes) -> Nodes:
+        if not nodes:
+            return ()
+        values = self._values([full([node], self.replace) for node in nodes], "single effects: ")
+        return tuple(nodes[i] for i in np.argsort(-np.abs((values - self.model).mean(axis=1)), kind="stable"))
+
+
+def _scorers(setup: Setup, replace: str) -> tuple[Scorer, Scorer]:
+    """One for all the prompts, and one for the dev prompts. No dev mean draws on a test row."""
+    everyone, dev_references = setup.scorer(), None
+    if replace == "mean":
+        references = setup.references or corrupt_references(setup.prompts)
+        hidden = hidden_from_dev(setup.prompts, references, setup.references is not None)
+        everyone.pools = make_pools(setup.prompts, references, hidden)
+        dev_references = [reference for index, reference in enumerate(references) if index not in hidden]
+    everyone.prepare([replace])
+    dev = [prompt for prompt in setup.prompts if prompt.columns["split"] == "dev"]
+    return everyone, Scorer(setup.model, dev, dev_references, setup.metric, everyone.threads, setup.advance)
+
+
+def _point(passes: Passes, trial: Trial, system: Named, group: Group) -> Record:
+    named = (trial.full(), system, trial.kept(trial.circuit))
+    model, D, empty = (passes.values(each)[group.samples] for each in named)
+    top1 = int(passes.top1_is_answer(system)[group.samples].sum())
+    return {"F": float(D.mean()), "R": residual(model, D), "recovered": ratio(D - empty, model - empty), "top1": top1}
+
+
+def search(
+    model: Model,
+    prompts: Source,
+    *,
+    scope: str | None = None,
+    replace: str | None = None,
+    start: str | os.PathLike[str] | Circuit | None = None,
+    prune: bool = False,
+    size: int | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Grow a circuit from `start`, or prune one from `start` or the whole scope.
+
+    `result.circuit` is its text. The arguments are the flags of `gpt2np search`; see `Options` for the rest.
+    """
+    first = read_circuit("" if start is None else start)
+    require_in_model(first.nodes, model.config)
+    within = parse_scope(first.scope if scope is None else scope, model.config)
+    origin = within.nodes if prune and start is None else first.nodes
+    if size is not None and not (1 <= size <= len(origin) if prune else max(len(origin), 1) <= size):
+        raise InputError(f"cannot {'prune' if prune else 'grow'} a circuit of {len(origin)} nodes to --size {size}")
+    setup = Setup(model, prompts, first.nodes + within.nodes, options)
+    require_in_scope(first.nodes, within, setup.prompts)
+    setup.prompts[:], split_by = split_prompts(setup.prompts, setup.seed)
+    replace = setup.one_replacement(replace)
+    scorer, dev_scorer = _scorers(setup, replace)
+    setup.require_room(len(within.nodes))
+    chosen = {"start": None if start is None else spell(first.nodes), "prune": prune, "size": size}
+    settings = {"scopes": [within.name], "replacements": [replace], "by": ["split"], "split_by": split_by} | chosen
+    flags = {"scope": within.name, "replace": replace} | chosen
+    recorder = setup.begin("search", scorer, settings, flags, ["search", "curve", "figures"])
+
+    with recorder.stage("search"):
+        dev = _Dev(setup, dev_scorer, within, replace)
+        R_empty, target = dev.judge([()])[0], TARGET if size is None else None
+        if prune:
+            walk = steps.prune(dev.judge, origin, size or 1, target, R_empty)
+        else:
+            most = size or len(origin) + MOST_NODES_GROWN
+            walk = steps.grow(dev.judge, origin, within.nodes, most, target, R_empty)
+        fixed = () if prune else origin
+        ranked = fixed + dev.by_single_effect(tuple(n for n in (origin if prune else within.nodes) if n not in fixed))
+
+    rng, rivals = random.Random(f"random {setup.seed}"), {}
+    for circuit in walk.circuits:
+        rivals[f"search-{len(circuit)}"], rivals[f"top-{len(circuit)}"] = circuit, ranked[: len(circuit)]
+        for draw in range(RANDOM_PER_SIZE):
+            rivals[f"random-{len(circuit)}-{draw}"] = matched_circuit(circuit, model.config.n_head, rng, fixed)
+    found = Circuit({node: first.class_of.get(node, str(node)) for node in walk.circuits[-1]})
+    trial, paired, passes = Trial(found.nodes, within, replace), "resample" in setup.allowed_replacements, Passes(scorer)
+    wanted = dict(itertools.chain(systems(trial, paired).values(), itertools.starmap(trial.rival, rivals.items())))
+    with recorder.stage("curve"):
+        setup.announce(len(set(wanted.values())), len(setup.prompts), "the curve, on dev and test: ")
+        passes.run(wanted.items())
+
+    with recorder.stage("figures"):
+        groups = make_groups(setup.prompts, ["split"])
+        curve = [
+            {"name": name, "method": name.partition("-")[0], "size": len(nodes)}
+            | {str(group.group): _point(passes, trial, trial.rival(name, nodes), group) for group in groups[1:]}
+            for name, nodes in rivals.items()
+        ]
+        figures = {
+            "search": {"stop": walk.stop, "target": target},
+            "faithfulness": [faithfulness(passes, trial, group, paired) for group in groups],
+            "curve": curve,
+            "circuits": {name: spell(nodes) for name, nodes in rivals.items()},
+        }
+        scorer.flops += dev_scorer.flops
+        result = setup.result(recorder, scorer, figures, passes.tables("curve"), found)
+        result.circuit = f"# Found in the scope {within.name}, under {replace}.\n{result.circuit}"
+    return recorder.finish(result)

@@ -1,0 +1,67 @@
+"""Growing and pruning a circuit. Every step is judged by R, from real patched runs on the dev prompts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt2np.circuits.nodes import Nodes
+
+Judge = Callable[[Sequence[Nodes]], np.ndarray]  # circuits to their R
+
+# These are shares of the empty circuit's R.
+FIRST_GAIN = 0.01  # less than this from the best single node, and growth has no signal
+LATER_GAIN = 1e-4
+CHEAP_LOSS = 0.02  # pruning drops as many nodes at once as cost no more than this
+
+SHORTLIST, STEPS_PER_SCAN = 16, 4
+
+
+@dataclass(frozen=True)
+class Walk:
+    circuits: list[Nodes]  # every step, from the first to the last
+    stop: str  # "size", "target", "limit", "no gain" or "no signal"
+
+
+def grow(judge: Judge, start: Nodes, pool: Nodes, size: int, target: float | None, R_empty: float) -> Walk:
+    """Add the node that lowers R most. Between scans of all candidates, only the best few are tried again."""
+    circuits, R = [start], judge([start])[0]
+    shortlist: list = []
+    age = 0
+    while target is None or R > target * R_empty:
+        circuit = circuits[-1]
+        scanning = not shortlist or age >= STEPS_PER_SCAN
+        candidates = [node for node in pool if node not in circuit] if scanning else shortlist
+        if len(circuit) >= size or not candidates:
+            return Walk(circuits, "size" if target is None else "limit")
+        scores = judge([(*circuit, node) for node in candidates])
+        order = np.argsort(scores, kind="stable")
+        first_step = len(circuits) == 1
+        if R - scores[order[0]] <= (FIRST_GAIN if first_step else LATER_GAIN) * R_empty:
+            if scanning:
+                return Walk(circuits, "no signal" if first_step else "no gain")
+            shortlist = []
+            continue
+        best, *shortlist = (candidates[index] for index in order[: SHORTLIST + 1])
+        circuits.append((*circuit, best))
+        R, age = scores[order[0]], 1 if scanning else age + 1
+    return Walk(circuits, "target")
+
+
+def prune(judge: Judge, start: Nodes, size: int, target: float | None, R_empty: float) -> Walk:
+    """Drop the nodes whose loss raises R least: many at once while that is cheap, else a tenth."""
+    circuits, R = [start], judge([start])[0]
+    while len(circuit := circuits[-1]) > size:
+        alone = judge([tuple(other for other in circuit if other != node) for node in circuit])
+        weakest = [circuit[index] for index in np.argsort(alone, kind="stable")]
+        shares = (0.75, 0.5, 0.35, 0.25, 0.17, 0.1)
+        counts = sorted({min(max(1, int(share * len(circuit))), len(circuit) - size) for share in shares} | {1})
+        options = [tuple(node for node in circuit if node not in weakest[:count]) for count in counts]
+        scores = judge(options)
+        allowed = [i for i, score in enumerate(scores) if target is None or score <= target * R_empty]
+        chosen = [i for i in allowed if scores[i] - R <= CHEAP_LOSS * R_empty or counts[i] <= max(1, len(circuit) // 10)]
+        if not chosen:
+            return Walk(circuits, "target")
+        circuits.append(options[chosen[-1]])
+        R = scores[chosen[-1]]
+    return Walk(circuits, "size" if target is None else "target")

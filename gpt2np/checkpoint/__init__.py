@@ -1,0 +1,1 @@
+"""Model files: finding, downloading, verifying and reading them. Nothing here imports numba."""

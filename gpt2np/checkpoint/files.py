@@ -1,0 +1,85 @@
+"""A checkpoint's files, and the hashes that they are held to."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt2np.checkpoint.config import read_json_object
+from gpt2np.errors import InputError
+
+CONFIG, TOKENIZER = "config.json", "tokenizer.json"
+WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+MANIFEST = "manifest.json"
+
+PINNED_NAME = "openai-community/gpt2"
+PINNED_REVISION = "607a30d783dfa663caf39e06633721c8d4cfcd7e"
+PINNED_HASHES = {
+    CONFIG: "0daed7749b4f02b8f76240d5444551d7b08712dab4d0adb8239c56ba823bb7b4",
+    TOKENIZER: "8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6",
+    WEIGHTS: "248dfc3911869ec493c76e65bf2fcf7f615828b0254c12b473182f0f81d3a707",
+}
+NO_PICKLES = (
+    "gpt2np does not read pickled weights such as pytorch_model.bin, because loading a pickle can run code. "
+    "Convert them where you trust them, with save_pretrained in Transformers 5"
+)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a run records about its model. It holds no path."""
+
+    name: str
+    revision: str | None
+    sha256: dict[str, str]
+
+    @property
+    def pinned(self) -> bool:
+        return self.sha256 == PINNED_HASHES
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    revision: str | None
+    paths: Mapping[str, Path]
+    expected: Mapping[str, str]  # by file name: a SHA-256, or the git blob id of a small hub file
+    remedy: str
+
+    @property
+    def weight_files(self) -> list[str]:
+        return [name for name in self.paths if name.endswith(".safetensors")]
+
+    def verify(self, name: str) -> str:
+        """A file's SHA-256, after comparing it with what is expected of it."""
+        path = self.paths[name]
+        try:
+            with path.open("rb") as file:
+                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        expected = self.expected.get(name, sha256)
+        found = _git_blob_id(path) if len(expected) == 40 else sha256
+        if found != expected:
+            raise InputError(f"{path} is damaged: its hash is {found}, not {expected}. {self.remedy}")
+        return sha256
+
+    def identity(self, sha256: dict[str, str]) -> Identity:
+        if sha256 == PINNED_HASHES:
+            return Identity(PINNED_NAME, PINNED_REVISION, sha256)
+        return Identity(self.name, self.revision, sha256)
+
+
+def _git_blob_id(path: Path) -> str:
+    content = path.read_bytes()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+def shard_names(index: Path) -> list[str]:
+    shards = read_json_object(index).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise InputError(f"{index} has no weight_map")
+    for name in shards.values():
+        if not isinstance(name, str) or Path(name).name != name or not name.endswith(".safetensors"):
+            raise InputError(f"{index} names {name!r}, which is not a .safetensors file beside it")
+    return sorted(set(shards.values()))

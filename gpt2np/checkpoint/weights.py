@@ -1,0 +1,138 @@
+"""The tensors of a checkpoint, as read-only float32 arrays of checked shapes."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError, deserialize, safe_open
+
+from gpt2np.checkpoint.config import Config
+from gpt2np.errors import InputError, abridge
+
+# Causal masks that old checkpoints store, and a classifier that plays no part in the logits.
+NOT_WEIGHTS = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|multiple_choice_head\..*")
+FLOATS = {"F16": np.float16, "F32": np.float32, "F64": np.float64}
+
+
+class Linear(NamedTuple):
+    weight: np.ndarray  # [in, out]
+    bias: np.ndarray
+
+
+class Norm(NamedTuple):
+    gain: np.ndarray
+    bias: np.ndarray
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Layer:
+    attn_norm: Norm
+    q: Linear
+    k: Linear
+    v: Linear
+    attn_out: Linear  # c_proj; its rows are [head, d_head]
+    mlp_norm: Norm
+    mlp_in: Linear
+    mlp_out: Linear
+    attention_scale: float
+    n_head: int
+
+
+@dataclass(frozen=True)
+class Weights:
+    token_embedding: np.ndarray  # [vocab, d_model]
+    position_embedding: np.ndarray  # [position, d_model]
+    layers: tuple[Layer, ...]
+    final_norm: Norm
+    unembedding: np.ndarray  # [vocab, d_model]
+
+
+def _decode(tensor: dict) -> np.ndarray:
+    if tensor["dtype"] == "BF16":  # the upper half of a float32
+        return (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+    return np.frombuffer(tensor["data"], FLOATS[tensor["dtype"]])
+
+
+def _tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    # pread: a memory map doubles the peak memory, and its misaligned views multiply slowly.
+    with safe_open(path, "np", backend="pread") as file:
+        keys = [key for key in file.keys() if not NOT_WEIGHTS.fullmatch(key.removeprefix("transformer."))]  # noqa: SIM118
+        dtypes = {file.get_slice(key).get_dtype() for key in keys}
+        if other := dtypes - {"BF16", *FLOATS}:
+            raise InputError(f"{path} holds {abridge(sorted(other))} tensors; quantised weights are not read")
+        if "BF16" not in dtypes:
+            yield from ((key, file.get_tensor(key)) for key in keys)
+            return
+    raw = dict(deserialize(path.read_bytes()))  # NumPy has no bfloat16, so this takes the bytes
+    for key in keys:
+        tensor = raw.pop(key)
+        yield key, _decode(tensor).reshape(tensor["shape"])
+
+
+def read_tensors(paths: list[Path]) -> dict[str, np.ndarray]:
+    tensors = {}
+    for path in paths:
+        try:
+            for key, tensor in _tensors(path):
+                name = key.removeprefix("transformer.")
+                if name in tensors:
+                    raise InputError(f"the checkpoint holds {name} twice")
+                tensors[name] = np.require(tensor, np.float32, ["C", "ALIGNED"])
+                tensors[name].flags.writeable = False
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"cannot read {path}: {error}") from None
+    return tensors
+
+
+def assemble(tensors: dict[str, np.ndarray], config: Config) -> Weights:
+    unused = dict(tensors)
+    width = config.d_model
+
+    def tensor(name: str, *shape: int) -> np.ndarray:
+        if name not in unused:
+            raise InputError(f"the checkpoint has no tensor {name}, which its config.json calls for")
+        if unused[name].shape != shape:
+            raise InputError(f"{name} has shape {unused[name].shape}, but config.json calls for {shape}")
+        return unused.pop(name)
+
+    def linear(name: str, n_in: int, n_out: int) -> Linear:
+        return Linear(tensor(f"{name}.weight", n_in, n_out), tensor(f"{name}.bias", n_out))
+
+    def norm(name: str) -> Norm:
+        return Norm(tensor(f"{name}.weight", width), tensor(f"{name}.bias", width), config.epsilon)
+
+    def layer(index: int) -> Layer:
+        qkv = linear(f"h.{index}.attn.c_attn", width, 3 * width)
+        q, k, v = map(Linear, np.split(qkv.weight, 3, axis=1), np.split(qkv.bias, 3))
+        return Layer(
+            attn_norm=norm(f"h.{index}.ln_1"),
+            q=q,
+            k=k,
+            v=v,
+            attn_out=linear(f"h.{index}.attn.c_proj", width, width),
+            mlp_norm=norm(f"h.{index}.ln_2"),
+            mlp_in=linear(f"h.{index}.mlp.c_fc", width, config.d_mlp),
+            mlp_out=linear(f"h.{index}.mlp.c_proj", config.d_mlp, width),
+            attention_scale=config.attention_scale(index),
+            n_head=config.n_head,
+        )
+
+    if config.tied and "lm_head.weight" in unused:  # savers keep either name of a tied pair, or both
+        head = unused.pop("lm_head.weight")
+        if not np.array_equal(unused.setdefault("wte.weight", head), head):
+            raise InputError("config.json sets tie_word_embeddings, but lm_head.weight differs from wte.weight")
+    embedding = tensor("wte.weight", config.n_vocab, width)
+    weights = Weights(
+        token_embedding=embedding,
+        position_embedding=tensor("wpe.weight", config.n_position, width),
+        layers=tuple(layer(index) for index in range(config.n_layer)),
+        final_norm=norm("ln_f"),
+        unembedding=embedding if config.tied else tensor("lm_head.weight", config.n_vocab, width),
+    )
+    if unused:
+        raise InputError(f"the checkpoint holds tensors that its config.json has no use for: {abridge([*unused])}")
+    return weights

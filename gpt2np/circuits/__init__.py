@@ -1,0 +1,1 @@
+"""Nodes, scopes and circuits, as text and as data."""

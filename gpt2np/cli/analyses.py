@@ -1,0 +1,105 @@
+"""The commands that run the model and write a run folder."""
+
+import os
+import shlex
+import time
+from typing import Any
+
+import click
+
+import gpt2np
+from gpt2np.cli.shell import FAILED, common_options, main, prompt_options, prompt_source, require_one_source, say
+from gpt2np.folders import require_free
+
+
+def _folder(kind: str, out: str | None) -> str:
+    """Where the run will go. A folder that cannot take it is refused now, before the model loads."""
+    if out is None:
+        out = os.path.join("runs", f"{kind}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+    require_free(out)
+    return out
+
+
+def _show(result: "gpt2np.Result") -> None:
+    from gpt2np.runs import report
+
+    say(f"{result}\n\nSaved in {result.folder}. Confirm it with: gpt2np check {shlex.quote(str(result.folder))}")
+    if report.available():
+        say(f"Report: {result.folder}{os.sep}{report.REPORT}")
+    else:
+        say(f"For a report with charts, {report.HOW_TO_INSTALL}, then: gpt2np report DIR")
+    if not result.controls_hold:
+        raise SystemExit(FAILED)
+
+
+def _analyse(
+    kind: str,
+    model: str | None,
+    prompts: str | None,
+    task: str | None,
+    samples: int | None,
+    metric: str | None,
+    out: str | None,
+    **arguments: Any,
+) -> None:
+    require_one_source(prompts, task, samples)
+    out = _folder(kind, out)
+    loaded = gpt2np.load(model, arguments["threads"])
+    source = prompt_source(prompts, task, samples, arguments["seed"], loaded.tokenizer)
+    from gpt2np.prompts.tasks import TASK_METRICS
+
+    metric = metric or TASK_METRICS.get(task or "", "logit-diff")
+    given = {name: value for name, value in arguments.items() if value is not None}
+    _show(getattr(gpt2np, kind)(loaded, source, metric=metric, out=out, progress=True, **given))
+
+
+@main.command()
+@click.option("--smoke", is_flag=True, help="Run one prompt.")
+@common_options
+def study(smoke: bool, model: str | None, threads: int | None, seed: int, out: str | None) -> None:
+    """Reproduce the published study of three heads."""
+    out = _folder("study", out)
+    loaded = gpt2np.load(model, threads)
+    _show(gpt2np.run_study(loaded, smoke=smoke, threads=threads, out=out, progress=True))
+
+
+@main.command()
+@click.option("--circuit", required=True, metavar="TEXT|FILE|NAME", help='Such as "L9H9@END MLP0", a file, ioi, ioi-naive or study.')
+@click.option("--scope", multiple=True, metavar="SCOPE", help="What is replaced outside the circuit, such as heads@END. May be repeated. Default: heads, and MLPs if it names one.")
+@click.option("--replace", metavar="LIST", help="Any of zero,mean,resample. Default: all that the input allows.")
+@click.option("--tests", metavar="LIST", help="Any of faithfulness,completeness,minimality,random. Default: all.")
+@click.option("--by", multiple=True, metavar="COLUMN", help="Give figures for each value of a column. May be repeated.")
+@click.option("--budget", type=int, metavar="N", help="Conditions that completeness may spend on a circuit of over six nodes. Default: classes, ten random subsets and one greedy search.")
+@click.option("--random-circuits", type=int, metavar="N", help="Default: 20.")
+@prompt_options
+@common_options
+def audit(**arguments: Any) -> None:
+    """Test a circuit: faithfulness, completeness, minimality and random controls."""
+    _analyse("audit", **arguments)
+
+
+@main.command()
+@click.option("--nodes", required=True, metavar="SCOPE", help="Such as heads, heads@END, mlps@S2 or resid.")
+@click.option("--replace", metavar="KIND", help="zero, mean or resample. Default: resample, else mean.")
+@click.option("--to", metavar="logits|RECEIVERS", help='Patch only the paths to the logits, or to such as "L9H9.q@END".')
+@click.option("--restore", is_flag=True, help="Put each clean node into the corrupt run instead.")
+@click.option("--each-position", is_flag=True, help="Split the nodes by token index.")
+@click.option("--direct", is_flag=True, help="Add direct logit attribution.")
+@prompt_options
+@common_options
+def sweep(**arguments: Any) -> None:
+    """Patch one node at a time, and map the effects."""
+    _analyse("sweep", **arguments)
+
+
+@main.command()
+@click.option("--scope", metavar="SCOPE", help="The nodes to choose from, such as heads@END. Default: that of --start, else heads.")
+@click.option("--replace", metavar="KIND", help="zero, mean or resample. Default: resample, else mean.")
+@click.option("--start", metavar="CIRCUIT", help="The circuit to grow or prune.")
+@click.option("--prune", is_flag=True, help="Remove nodes, from --start or the whole scope.")
+@click.option("--size", type=int, metavar="N", help="Stop at this many nodes. Default: where R is a fifth of the empty circuit's.")
+@prompt_options
+@common_options
+def search(**arguments: Any) -> None:
+    """Find a circuit on dev prompts, and report it on test prompts."""
+    _analyse("search", **arguments)

@@ -1,0 +1,103 @@
+"""What all commands share: output, exit status and common options."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gpt2np import __version__
+from gpt2np.errors import InputError
+from gpt2np.runs.layout import printable
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def say(text: str, err: bool = False) -> None:
+    click.echo("\n".join(map(printable, text.split("\n"))), err=err)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            say(f"error: {error}", err=True)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            where = f" ({error.filename})" if error.filename else ""
+            say(f"error: {error.strerror or error}{where}. What was being written is incomplete.", err=True)
+        except MemoryError:
+            say("error: out of memory. Each thread holds a chunk of work, so try a lower --threads.", err=True)
+        except KeyboardInterrupt:
+            say("\nInterrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+        ctx.exit(BAD_INPUT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def main() -> None:
+    """Test circuit claims about GPT-2, on a CPU.
+
+    Exit status: 0 for a finished run, 1 for a failed check or control, 2 for bad input.
+    """
+
+
+def options(*decorators: Callable) -> Callable:
+    def apply(command: Callable) -> Callable:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _limit_blas(ctx: click.Context, param: click.Parameter, threads: int | None) -> int | None:
+    if threads is not None:  # before NumPy is imported, so that it starts no other threads
+        os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
+    return threads
+
+
+model_option = click.option("--model", metavar="HUB_NAME|DIR", help="Default: $GPT2NP_MODEL, else the pinned GPT-2.")
+threads_option = click.option(
+    "--threads", type=click.IntRange(1, 1024), metavar="N", callback=_limit_blas, help="Default: the cores this process may use."
+)
+seed_option = click.option("--seed", type=click.IntRange(0), metavar="N", default=0, help="For tasks, splits and random choices. Default: 0.")
+common_options = options(
+    model_option,
+    threads_option,
+    seed_option,
+    click.option("--out", metavar="DIR", help="A new or empty run folder. Default: a new one under runs/."),
+)
+prompt_options = options(
+    click.option("--prompts", metavar="FILE", help="CSV, TSV, JSON Lines or auto-circuit's JSON."),
+    click.option("--task", metavar="NAME", help="A built-in task in place of a file: ioi or greater-than."),
+    click.option("--samples", type=int, metavar="N", help="How many prompts a task makes. Default: 100."),
+    click.option("--reference", metavar="FILE", help="Prompts to take means over. Default: the corrupt column."),
+    click.option("--bos", is_flag=True, help="Begin every prompt with <|endoftext|>."),
+    click.option("--metric", metavar="NAME", help="logit-diff (default), prob-diff (default for greater-than) or kl."),
+    click.option("--exact-answers", is_flag=True, help="Add no leading space to answers."),
+    click.option("--skip-bad-rows", is_flag=True, help="Go on without bad rows, and record which."),
+)
+
+
+def require_one_source(prompts: str | None, task: str | None, samples: int | None) -> None:
+    if (prompts is None) == (task is None):
+        raise InputError("give either --prompts FILE or --task NAME")
+    if prompts is not None and samples is not None:
+        raise InputError("--samples sizes a built-in task; a file's prompts are all used")
+    if prompts is not None and not os.path.exists(os.path.expanduser(prompts)):
+        raise InputError(f"there is no file {prompts}")
+
+
+def prompt_source(prompts: str | None, task: str | None, samples: int | None, seed: int, tokenizer: Any) -> Any:
+    from gpt2np.prompts import tasks
+
+    return prompts if task is None else tasks.task(task, tokenizer, 100 if samples is None else samples, seed)

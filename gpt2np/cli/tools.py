@@ -1,0 +1,98 @@
+"""The commands that look at prompts, run folders, weights and this machine."""
+
+from typing import Any
+
+import click
+
+import gpt2np
+from gpt2np.cli.shell import (
+    FAILED,
+    main,
+    model_option,
+    prompt_options,
+    prompt_source,
+    require_one_source,
+    say,
+    seed_option,
+    threads_option,
+)
+from gpt2np.runs.layout import Section, Table, as_text
+
+PROMPTS_SHOWN = 5
+FAULTS_SHOWN = 30
+
+
+@main.command()
+@prompt_options
+@click.option("--all", "show_all", is_flag=True, help=f"Show every prompt, not the first {PROMPTS_SHOWN}.")
+@model_option
+@threads_option
+@seed_option
+def prompts(
+    prompts: str | None,
+    task: str | None,
+    samples: int | None,
+    reference: str | None,
+    show_all: bool,
+    model: str | None,
+    seed: int,
+    metric: str | None,
+    threads: int | None,
+    **reading: Any,
+) -> None:
+    """Show tokens, positions and pools, and list every bad row. Needs no weights."""
+    from gpt2np.prompts.reading import read_references
+    from gpt2np.runs.preview import preview
+
+    require_one_source(prompts, task, samples)
+    tokenizer = gpt2np.load_tokenizer(model)
+    found = gpt2np.read_prompts(prompt_source(prompts, task, samples, seed, tokenizer), tokenizer, **reading)
+    references = read_references(reference, found, tokenizer, reading["skip_bad_rows"])
+    say(as_text(preview(found, references, tokenizer, None if show_all else PROMPTS_SHOWN)))
+
+
+@main.command()
+@click.argument("folder", metavar="DIR")
+def check(folder: str) -> None:
+    """Derive a run's figures again from its saved rows, without the model."""
+    from gpt2np.runs.check import CANNOT_PROVE
+
+    found = gpt2np.check_run(folder)
+    if not found:
+        more = [f"and {len(found.faults) - FAULTS_SHOWN} more"] * (len(found.faults) > FAULTS_SHOWN)
+        say("\n  ".join([f"{folder} FAILS the check:", *found.faults[:FAULTS_SHOWN], *more]))
+        raise SystemExit(FAILED)
+    title = f"{folder}: the grid of {found.rows:,} rows is whole, and {found.figures:,} figures follow from it."
+    say(as_text([Section(title, [CANNOT_PROVE])]))
+
+
+@main.command()
+@click.argument("folder", metavar="DIR")
+def report(folder: str) -> None:
+    """Write DIR/report.html again, without the model."""
+    say(f"Report: {gpt2np.write_report(folder)}")
+
+
+@main.command()
+@model_option
+@threads_option
+def verify(model: str | None, threads: int | None) -> None:
+    """Compare this machine's numbers with stored PyTorch values."""
+    comparisons = gpt2np.verify_machine(gpt2np.load(model, threads), threads)
+    rows = [[c.name, f"{c.error:.2g}", f"{c.tolerance:g}", "yes" if c.holds else "NO"] for c in comparisons]
+    table = Table(["", "largest difference", "allowed", "agrees"], rows)
+    say(as_text([Section("This machine against values stored from PyTorch and Transformers", [table])]))
+    if not all(comparison.holds for comparison in comparisons):
+        raise SystemExit(FAILED)
+
+
+@main.command()
+@click.option("--to", metavar="DIR", help="Export a folder to carry offline, for --model DIR.")
+@model_option
+@threads_option
+def weights(to: str | None, model: str | None, threads: int | None) -> None:
+    """Download and verify a model's files."""
+    identity = gpt2np.fetch_weights(model, to)
+    title = identity.name + (f" at revision {identity.revision}" if identity.revision else "")
+    done = [f"Exported to {to}. Use it with --model, or set GPT2NP_MODEL."] * (to is not None)
+    say(as_text([Section(title, [Table(["file", "SHA-256"], list(identity.sha256.items())), *done])]))

@@ -1,0 +1,86 @@
+"""How many threads to use, and how work is spread over them."""
+
+import functools
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gpt2np.errors import InputError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+MAX_THREADS = 1024
+_worker = threading.local()
+
+
+def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+    """The tightest CPU quota, in cores, that a container or scheduler has put on this process."""
+    quotas = [math.inf]
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        group = Path(path.lstrip("/"))
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        for folder in (group, *group.parents):
+            try:
+                quota, period = " ".join((root / controllers / folder / n).read_text() for n in names).split()
+            except OSError:
+                continue
+            if quota.isdigit():
+                quotas.append(int(quota) / int(period))
+    return min(quotas)
+
+
+@functools.cache
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(allowed, cpu_quota()))
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
+    return threads or usable_cores()
+
+
+@functools.cache
+def blas() -> Any:
+    import numpy  # noqa: F401  (threadpoolctl sees only the libraries that are loaded)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def stop_if_abandoned() -> None:
+    """Called often by long work, so that Ctrl-C or another worker's error ends it at once."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
+
+
+def map_over_cores(work: Callable[[Item], Outcome], items: Sequence[Item], threads: int) -> Iterator[Outcome]:
+    """`map`, one item per thread. Threads that no item occupies go to the matrix multiply."""
+    workers = max(1, min(threads, len(items)))
+    with blas().limit(limits=threads // workers):
+        if workers == 1:
+            yield from map(work, items)
+            return
+        abandoned = threading.Event()
+        with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "abandoned", abandoned)) as pool:
+            pending: deque[Future[Outcome]] = deque()
+            try:
+                for item in items:
+                    pending.append(pool.submit(work, item))
+                    if len(pending) > 3 * workers:  # bounds the outcomes that wait in memory
+                        yield pending.popleft().result()
+                while pending:
+                    yield pending.popleft().result()
+            finally:
+                abandoned.set()
+                pool.shutdown(cancel_futures=True)

@@ -1,0 +1,36 @@
+"""Output folders, which never overwrite anything."""
+
+import os
+from pathlib import Path
+
+from gpt2np.errors import InputError
+
+
+def _taken(folder: Path) -> InputError:
+    return InputError(f"{folder} already holds something; give a new or empty folder")
+
+
+def require_free(path: str | os.PathLike[str]) -> Path:
+    """Refuse a folder that holds anything or cannot be written, without creating it."""
+    folder = Path(os.path.expanduser(path))
+    existing = next(place for place in (folder, *folder.absolute().parents) if os.path.exists(place))
+    if not os.path.isdir(existing):
+        raise InputError(f"{existing} is a file; give a new or empty folder")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write to {folder}; name a writable folder (for a run, with --out DIR)")
+    if existing == folder and os.listdir(folder):
+        raise _taken(folder)
+    return folder
+
+
+def claim_folder(path: str | os.PathLike[str], first_file: str) -> Path:
+    """Creating `first_file` is the claim, so that of two processes only one gets the folder."""
+    folder = require_free(path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / first_file).touch(exist_ok=False)
+    except FileExistsError:
+        raise _taken(folder) from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    return folder

@@ -1,0 +1,60 @@
+"""The model: weights, a tokenizer, and ways to start a pass. It holds no state."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpt2np.checkpoint.config import Config
+from gpt2np.checkpoint.files import Identity
+from gpt2np.checkpoint.tokenizer import Tokenizer
+from gpt2np.checkpoint.weights import Weights
+from gpt2np.cores import map_over_cores, thread_count
+from gpt2np.model.chunks import ROW_BUDGET, chunk_count, split_evenly
+from gpt2np.model.forward import forward
+from gpt2np.model.planner import Cells, make_plan
+from gpt2np.model.run import Run
+from gpt2np.prompts.encode import Texts, as_prompts
+from gpt2np.prompts.positions import Position, parse_position
+from gpt2np.prompts.prompt import cell_mask, flatten, require_positions
+
+
+@dataclass(frozen=True)
+class Model:
+    identity: Identity
+    config: Config
+    weights: Weights = field(repr=False)
+    tokenizer: Tokenizer = field(repr=False)
+
+    def start(self, prompts: Texts, at: str | Position | None = None, bos: bool = False) -> Run:
+        """Begin a pass over texts, lists of token ids, or prompts from `read_prompts`.
+
+        The rows `at` a position are the caller's, in prompt order; by default all are. Other rows are
+        hidden, and computed once where prompts begin alike.
+        """
+        batch = as_prompts(prompts, self.tokenizer, bos)
+        position = None if at is None else parse_position(at)
+        require_positions(batch, [position])
+        tokens, positions, ends = flatten([prompt.tokens for prompt in batch])
+        own = cell_mask(batch, position)
+        plan = make_plan(Cells(tokens, positions, ends, np.flatnonzero(own)), self.config)
+        return Run(self.weights, plan, forward(self.weights, plan), batch, position)
+
+    def logits(self, prompts: Texts, bos: bool = False, threads: int | None = None) -> np.ndarray:
+        """[prompt, vocab]: the unedited logits at END, computed in chunks over all cores."""
+        batch, threads = as_prompts(prompts, self.tokenizer, bos), thread_count(threads)
+        lengths = [len(prompt.tokens) for prompt in batch]
+        logits = np.empty((len(batch), self.config.n_vocab), np.float32)
+
+        def fill(part: slice) -> None:
+            logits[part] = self.start(batch[part], at="END").logits()
+
+        parts = split_evenly(lengths, chunk_count(sum(lengths), ROW_BUDGET, threads))
+        list(map_over_cores(fill, parts, threads))
+        return logits
+
+    def predict(self, text: str, top: int = 5, bos: bool = False) -> list[tuple[str, float]]:
+        """The likeliest next tokens, with their probabilities."""
+        logits = self.logits([text], bos)[0].astype(np.float64)
+        weights = np.exp(logits - logits.max())
+        best = np.argsort(-logits, kind="stable")[:top]
+        return list(zip(self.tokenizer.pieces(best), (weights[best] / weights.sum()).tolist(), strict=True))

@@ -1,0 +1,34 @@
+"""Loading a model. Hashing, reading and importing numba go on side by side."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from gpt2np.checkpoint.locate import locate
+from gpt2np.checkpoint.tokenizer import Tokenizer
+from gpt2np.checkpoint.weights import assemble, read_tensors
+from gpt2np.cores import thread_count
+
+if TYPE_CHECKING:
+    from gpt2np.model.gpt2 import Model
+
+
+def load(model: str | os.PathLike[str] | None = None, threads: int | None = None) -> "Model":
+    """Load a hub name (`name@revision` for one revision) or a folder, checking every hash and shape.
+
+    The default is the environment variable `GPT2NP_MODEL`, or else the pinned GPT-2.
+    """
+    found = locate(model)
+    large = [name for name in found.paths if name.startswith("model") or name in found.weight_files]
+    with ThreadPoolExecutor(2) as pool:
+        hashing = pool.submit(lambda: {name: found.verify(name) for name in large})
+        if thread_count(threads) == 1:
+            hashing.result()
+        reading = pool.submit(read_tensors, [found.paths[name] for name in found.weight_files])
+        if thread_count(threads) == 1:
+            reading.result()
+        tokenizer = Tokenizer(found)
+        from gpt2np.model.gpt2 import Model
+
+        identity = found.identity(tokenizer.sha256 | hashing.result())
+        return Model(identity, tokenizer.config, assemble(reading.result(), tokenizer.config), tokenizer)

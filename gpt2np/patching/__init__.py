@@ -1,0 +1,1 @@
+"""Replacements as data, and scoring many conditions at once."""

@@ -1,0 +1,1 @@
+"""Prompts: reading, tokenising, named positions, reference pools and built-in tasks."""

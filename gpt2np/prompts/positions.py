@@ -1,0 +1,42 @@
+"""Positions as written after the @ of a node: `END`, `S1+1`, `3`, `S2..END`."""
+
+import re
+from typing import NamedTuple
+
+from gpt2np.errors import InputError, quote
+
+NAME = r"[^\W\d]\w*"
+_POINT = re.compile(rf"(?P<name>{NAME})(?P<offset>[+-][0-9]{{1,6}})?|(?P<index>[0-9]{{1,6}})")
+
+
+class Point(NamedTuple):
+    name: str  # empty for a token index
+    offset: int
+
+    def __str__(self) -> str:
+        if not self.name:
+            return str(self.offset)
+        return f"{self.name}{self.offset:+d}" if self.offset else self.name
+
+
+class Position(NamedTuple):
+    """An inclusive range of tokens, most often of one."""
+
+    first: Point
+    last: Point
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}..{self.last}"
+
+
+def parse_position(text: str | int | Position) -> Position:
+    if isinstance(text, Position):
+        return text
+    matches = [_POINT.fullmatch(part) for part in str(text).upper().split("..", 1)]
+    points = [Point(m["name"] or "", int(m["offset"] or m["index"] or 0)) for m in matches if m]
+    if len(points) < len(matches):
+        raise InputError(f"{quote(str(text))} is not a position; write, for example, END, S1+1, 3 or S2..END")
+    return Position(points[0], points[-1])
+
+
+END = parse_position("END")

@@ -1,0 +1,65 @@
+"""Confirm a run folder from its saved rows, with no model.
+
+This is the one place where logic is written twice on purpose: nothing here calls the code that made the
+summary. Every figure is derived again with Python's own float64 arithmetic.
+"""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt2np.errors import InputError
+from gpt2np.runs.check.figures import Rederivation
+from gpt2np.runs.check.rows import prompt_faults, score_faults
+from gpt2np.runs.folder import open_run, require_run_folder, sweep_csv
+from gpt2np.runs.result import Result
+
+CANNOT_PROVE = (
+    "This shows that the figures follow from the saved rows, not that the rows came from the model: two saved "
+    "logits do not establish an argmax, and the controls' errors are taken as recorded. To test the rows, run "
+    "`python -m verify --replay DIR` in a checkout."
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    faults: list[str]
+    rows: int = 0
+    figures: int = 0
+
+    def __bool__(self) -> bool:
+        return not self.faults
+
+
+def _file_faults(result: Result, folder: Path) -> list[str]:
+    faults = []
+    if "sweep" in result.summary and (folder / "sweep.csv").read_text("utf-8") != sweep_csv(result.summary["sweep"]):
+        faults.append("sweep.csv differs from the figures in summary.json")
+    faults += [f"the stage {s['name']!r} is {s['status']}" for s in result.info["stages"] if s["status"] != "complete"]
+    for name, recorded in result.info["files"].items():
+        with (folder / Path(name).name).open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != recorded:
+                faults.append(f"{name} has changed since the run wrote it: its hash differs")
+    return faults
+
+
+def check_run(path: str | os.PathLike[str]) -> Check:
+    """The faults of a run folder, each naming a row or a figure. The result is true if there are none."""
+    folder = require_run_folder(path)
+    faults: list[str] = []
+    try:
+        result = open_run(folder)
+        faults += prompt_faults(result)
+        faults += score_faults(result)
+        again = Rederivation(result, faults)
+        again.check_everything()
+        faults += _file_faults(result, folder)
+    except InputError as error:
+        return Check([*faults, str(error)])
+    except OSError as error:
+        return Check([*faults, f"cannot read {error.filename}: {error.strerror}"])
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        return Check([*faults, f"the folder's records are malformed ({type(error).__name__}: {error})"])
+    rows = sum(len(table.labels) for table in result.tables.values()) * len(result.prompts)
+    return Check(faults, rows, again.figures)

@@ -1,0 +1,87 @@
+"""A sweep's findings."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpt2np.errors import abridge
+from gpt2np.runs.findings.common import METRIC_NAMES, number
+from gpt2np.runs.layout import Section, Table
+from gpt2np.runs.maps import Labelled
+from gpt2np.runs.result import Record, Result
+
+STRONGEST = 12
+MOST_COLUMNS = 25
+
+
+def strongest(result: Result) -> list[Record]:
+    return sorted(result.summary["sweep"], key=lambda record: -abs(record["effect"]))[:STRONGEST]
+
+
+def _largest(values: np.ndarray, axis: int) -> np.ndarray:
+    place = np.nan_to_num(np.abs(values), nan=-1).argmax(axis=axis, keepdims=True)
+    return np.take_along_axis(values, place, axis).squeeze(axis)
+
+
+def _grid(values: np.ndarray, across: str, columns: list) -> Table:
+    """Layers down. Values that round to zero are dots, so that the strong ones stand out."""
+    digits = int(np.clip(2 - np.floor(np.log10(np.nanmax(np.abs(values)) or 1)), 0, 6))
+
+    def cell(value: float) -> str:
+        return "" if np.isnan(value) else f"{value:.{digits}f}" if round(value, digits) else "."
+
+    keep = np.sort(np.argsort(-np.nan_to_num(np.abs(values)).max(axis=0), kind="stable")[:MOST_COLUMNS])
+    rows = [[str(layer), *map(cell, row[keep])] for layer, row in enumerate(values)]
+    return Table([f"layer \\ {across}", *(str(columns[i]) for i in keep)], rows)
+
+
+def _map(name: str, found: Labelled) -> Iterator[Section]:
+    title = f"Direct contribution of {name.removeprefix('direct ')}" if name.startswith("direct") else f"Effect of {name}"
+    across = list(found.axes)[1:]
+    if not across:
+        yield Section(title, [Table(["layer", *map(str, found.axes["layer"])], [["", *map(number, found.values.tolist())]])])
+    for axis, label in enumerate(across, 1):
+        values, note = found.values, ""
+        if len(across) == 2:
+            values, note = _largest(values, 3 - axis), f", the largest over each {across[2 - axis]}"
+        note += f", at the strongest {MOST_COLUMNS} {label}s" * (values.shape[1] > MOST_COLUMNS)
+        yield Section(title + note, [_grid(values, label, found.axes[label])])
+
+
+def ranking(result: Result) -> Iterator[Section]:
+    summary, direct = result.summary, result.summary.get("direct")
+    key = summary["metric"].replace("-", "_")
+    columns = ["node", key, "effect", "sd", "prompts", *["direct"] * bool(direct)]
+    blocks: list[str | Table] = [Table(columns, [[number(record[name]) for name in columns] for record in strongest(result)])]
+    blocks.append(f"effect = patched - unpatched. Unpatched F: {', '.join(f'{k} {number(F)}' for k, F in summary['baseline'].items())}.")
+    yield Section("Strongest nodes", blocks)
+    if direct:
+        sums = {"heads": "L", "MLPs": "MLP", "embedding": "embedding", "attention biases": "attention", "final norm bias": "final"}
+        row = [number(sum(v for part, v in direct["parts"].items() if part.startswith(prefix))) for prefix in sums.values()]
+        note = (
+            "Removing a node whose direct contribution is d changes the logit difference by about -d if nothing "
+            "responds. Its effect differs from that where later heads compensate, or depend on it."
+        )
+        yield Section("Direct attribution of the model's logit difference", [Table([*sums, "sum"], [[*row, number(direct["total"])]]), note])
+
+
+def sections(result: Result) -> Iterator[Section]:
+    for name, found in result.maps.items():
+        yield from _map(name, found)
+    yield from ranking(result)
+
+
+def headline(result: Result) -> list[str]:
+    baseline = [*result.summary["baseline"].values()][-1]
+    top = [f"{record['node']} ({number(record['effect'])})" for record in strongest(result)[:3] if record["effect"]]
+    found = f"The strongest effects are those of {abridge(top)}." if top else "No node has any effect."
+    run = "corrupt" if result.settings["restore"] else "unpatched"
+    metric = METRIC_NAMES[result.summary["metric"]]
+    return [f"The sweep patched {len(result.summary['sweep']):,} nodes, one at a time. The {run} run's mean {metric} is {number(baseline)}. {found}"]
+
+
+def limits(result: Result) -> list[str]:
+    return [
+        "Single effects do not add up, and a node with a backup looks unimportant. They depend on the replacement and "
+        "the prompts. To test a set of nodes together, audit it."
+    ]

@@ -1,0 +1,145 @@
+"""Run folders on disk. run.json says "complete" only once every other file is whole."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpt2np.errors import InputError
+from gpt2np.folders import claim_folder
+from gpt2np.runs.result import Record, Result
+from gpt2np.runs.table import Label, Part, read_table
+
+FORMAT = 1
+INFO = "run.json"
+TABLES = {"scores": Label, "random": Label, "curve": Label, "direct": Part}
+
+
+def write_whole(path: Path, parts: Iterable[str | bytes]) -> str:
+    """Write under another name and then rename, so that a file is whole or absent. Returns its SHA-256."""
+    digest, partial = hashlib.sha256(), path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            for part in parts:
+                content = part.encode() if isinstance(part, str) else part
+                digest.update(content)
+                file.write(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return digest.hexdigest()
+
+
+def _json(content: Any) -> list[str]:
+    return [json.dumps(content, indent=1, allow_nan=False), "\n"]
+
+
+def write_info(folder: Path, info: Record) -> None:
+    write_whole(folder / INFO, _json(info))
+
+
+def begin_folder(path: str | os.PathLike[str], info: Record) -> Path:
+    folder = claim_folder(path, INFO)
+    write_info(folder, info)
+    return folder
+
+
+def sweep_csv(records: list[Record]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()
+
+
+def finish_folder(result: Result, folder: Path) -> None:
+    contents: dict[str, Iterable[str | bytes]] = {f"{name}.csv": table.lines() for name, table in result.tables.items()}
+    contents["prompts.jsonl"] = (json.dumps(record) + "\n" for record in result.prompts)
+    if result.references:
+        contents["references.jsonl"] = (json.dumps(record) + "\n" for record in result.references)
+    contents["tokens.json"], contents["summary.json"] = _json(result.tokens), _json(result.summary)
+    if result.circuit is not None:
+        contents["circuit.txt"] = [result.circuit]
+    if "sweep" in result.summary:
+        contents["sweep.csv"] = [sweep_csv(result.summary["sweep"])]
+    if result.means:
+        arrays = io.BytesIO()
+        np.savez(arrays, allow_pickle=False, **result.means)
+        contents["means.npz"] = [arrays.getvalue()]
+    result.info["files"] = {name: write_whole(folder / name, parts) for name, parts in contents.items()}
+    write_info(folder, result.info)
+
+    from gpt2np.runs import report
+
+    if report.available():
+        report.write_report(result, folder)
+
+
+def _read_json(path: Path) -> Record:
+    content = json.loads(path.read_bytes())
+    if not isinstance(content, dict):
+        raise ValueError("it is not a JSON object")
+    return content
+
+
+def _read_lines(path: Path) -> list[Record]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def _read_means(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+def require_run_folder(path: str | os.PathLike[str]) -> Path:
+    folder = Path(path).expanduser()
+    if not os.path.isfile(folder / INFO):
+        raise InputError(f"{folder} is not a run folder: it has no {INFO}")
+    return folder
+
+
+def open_run(path: str | os.PathLike[str]) -> Result:
+    """Open a finished run folder as the result that wrote it."""
+    folder = require_run_folder(path)
+
+    def read(name: str, reader: Any, *arguments: Any) -> Any:
+        try:
+            return reader(folder / name, *arguments)
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(f"cannot read {name}: {error.strerror}") from None
+        except (ValueError, TypeError, EOFError, RecursionError, csv.Error, zipfile.BadZipFile) as error:
+            raise InputError(f"{name} is cut short or malformed: {error}") from None
+
+    info = read(INFO, _read_json)
+    if info.get("format") != FORMAT:
+        raise InputError(f"the run has format {info.get('format')!r}; this gpt2np reads format {FORMAT}")
+    if info.get("status") != "complete" or not isinstance(info.get("files"), dict):
+        raise InputError(f"the run did not finish: its status in {INFO} is {info.get('status')!r}")
+    files, summary = info["files"], read("summary.json", _read_json)
+    prompts = read("prompts.jsonl", _read_lines)
+    if len(prompts) != summary.get("prompts"):
+        raise InputError(f"prompts.jsonl has {len(prompts)} prompts, but the summary {summary.get('prompts')}")
+    return Result(
+        info=info,
+        summary=summary,
+        prompts=prompts,
+        references=read("references.jsonl", _read_lines) if "references.jsonl" in files else [],
+        tokens=read("tokens.json", lambda path: {int(key): text for key, text in _read_json(path).items()}),
+        tables={
+            name: read(f"{name}.csv", read_table, len(prompts), label)
+            for name, label in TABLES.items()
+            if name == "scores" or f"{name}.csv" in files
+        },
+        means=read("means.npz", _read_means) if "means.npz" in files else {},
+        circuit=read("circuit.txt", Path.read_text, "utf-8") if "circuit.txt" in files else None,
+        folder=folder,
+    )

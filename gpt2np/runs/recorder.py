@@ -1,0 +1,83 @@
+"""run.json as a run goes: its stages, their status, and the machine."""
+
+import os
+import platform
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from importlib import import_module
+from pathlib import Path
+
+from gpt2np.cores import blas
+from gpt2np.runs.folder import FORMAT, begin_folder, finish_folder, write_info
+from gpt2np.runs.result import Record, Result
+
+PACKAGES = ("gpt2np", "numpy", "numba", "safetensors", "tokenizers")
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.machine()
+
+
+def environment(threads: int) -> Record:
+    library: Record = next(iter(blas().info()), {})
+    return {
+        "versions": {"python": platform.python_version()} | {name: import_module(name).__version__ for name in PACKAGES},
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": cpu_name(),
+        "blas": {"library": library.get("internal_api"), "version": library.get("version"), "kernel": library.get("architecture")},
+        "threads": threads,
+    }
+
+
+def peak_memory_mb() -> float | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return round(peak * (1 if sys.platform == "darwin" else 1024) / 1e6, 1)
+
+
+class Recorder:
+    """With a folder, every change of status is on disk at once, so a killed run shows where it stopped."""
+
+    def __init__(self, info: Record, stages: list[str], out: str | os.PathLike[str] | None) -> None:
+        self.stages: dict[str, Record] = {name: {"name": name, "status": "pending", "seconds": None} for name in stages}
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        self.info = {"format": FORMAT, "status": "running", "started": started, **info, "stages": [*self.stages.values()]}
+        self.folder = None if out is None else begin_folder(out, self.info)
+
+    def _write(self) -> None:
+        if self.folder:
+            write_info(self.folder, self.info)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        stage, start = self.stages[name], time.perf_counter()
+        stage["status"] = "running"
+        try:
+            self._write()
+            yield
+            stage["status"] = "complete"
+        except BaseException as error:
+            stage["status"] = self.info["status"] = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            with suppress(OSError):  # on a full disk the folder goes on saying "running"
+                self._write()
+            raise
+        finally:
+            stage["seconds"] = round(time.perf_counter() - start, 3)
+
+    def finish(self, result: Result) -> Result:
+        self._write()
+        self.info |= {"status": "complete", "peak_memory_mb": peak_memory_mb()}
+        if self.folder:
+            finish_folder(result, self.folder)
+            result.folder = self.folder
+        return result

@@ -1,0 +1,41 @@
+"""report.html and its figures. They need the `report` extra, which is imported only on use."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gpt2np.errors import InputError
+from gpt2np.runs.folder import open_run, write_whole
+from gpt2np.runs.result import Result
+
+REPORT = "report.html"
+HOW_TO_INSTALL = "pip install '.[report]' in gpt2np's source folder (or pip install plotly jinja2)"
+
+
+def available() -> bool:
+    return False #    return all(find_spec(package) for package in ("plotly", "jinja2"))
+
+
+def require_extra() -> None:
+    if not available():
+        raise InputError(f"charts need the report extra: {HOW_TO_INSTALL}")
+
+
+def charts(result: Result) -> dict[str, Any]:
+    require_extra()
+    from gpt2np.runs.report.charts import all_charts
+
+    return {chart.name: chart.figure for chart in all_charts(result)}
+
+
+def write_report(run: Result | str | os.PathLike[str], folder: str | os.PathLike[str] | None = None) -> Path:
+    """Write report.html from a result or a run folder, by default into that folder."""
+    require_extra()
+    from gpt2np.runs.report.page import render
+
+    result = run if isinstance(run, Result) else open_run(run)
+    if (folder := folder or result.folder) is None:
+        raise InputError("this result has no folder yet; call its save method, which writes the report too")
+    write_whole(Path(folder, REPORT), [render(result)])
+    return Path(folder, REPORT)

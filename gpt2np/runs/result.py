@@ -1,0 +1,96 @@
+"""What a study, audit, sweep or search returns, and what a run folder opens as."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpt2np.errors import InputError
+from gpt2np.metrics import metric_values
+from gpt2np.runs.maps import Labelled, sweep_maps
+from gpt2np.runs.table import ScoreTable
+
+Record = dict[str, Any]
+
+
+@dataclass
+class Result:
+    info: Record  # run.json
+    summary: Record
+    prompts: list[Record]
+    references: list[Record]
+    tokens: dict[int, str]
+    tables: dict[str, ScoreTable]  # "scores", and "random", "curve" or "direct" where the run has them
+    means: dict[str, np.ndarray] = field(default_factory=dict)  # at END, by site: [pool, layer, d_model]
+    circuit: str | None = None  # as a circuit file
+    folder: Path | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.info["kind"]
+
+    @property
+    def settings(self) -> Record:
+        return self.info["settings"]
+
+    @property
+    def scores(self) -> ScoreTable:
+        return self.tables["scores"]
+
+    @property
+    def controls_hold(self) -> bool:
+        return all(control["holds"] for control in self.summary.get("controls", ()))
+
+    def values(self, **labels: str) -> np.ndarray:
+        """One condition's metric for each prompt, such as `values(system="kept", replace="mean")`."""
+        index = self.scores.index(**{"knockout": ""} | labels)
+        columns = {name: column[index] for name, column in self.scores.columns.items()}
+        return metric_values(columns, self.summary["metric"])
+
+    def figures(self, test: str = "faithfulness", **fields: Any) -> Record:
+        """The one record of a test with these fields, such as `figures(replace="mean", group="old/old")`."""
+        wanted = {"group": None} | fields
+        found = [r for r in self.summary.get(test, ()) if all(r.get(f) == v for f, v in wanted.items())]
+        if len(found) != 1:
+            raise InputError(f"{len(found)} {test} records have {fields}, not one; name scope, replace or group")
+        return found[0]
+
+    @property
+    def maps(self) -> dict[str, Labelled]:
+        """A sweep's effects as labelled arrays: "heads", "mlps", "resid", "direct heads" and so on."""
+        return sweep_maps(self.summary, self.info["model"])
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write a run folder. It must be new or empty."""
+        from gpt2np.runs.folder import begin_folder, finish_folder
+
+        self.folder = begin_folder(folder, self.info | {"status": "running"})
+        finish_folder(self, self.folder)
+        return self.folder
+
+    def charts(self) -> dict[str, Any]:
+        """Every plotly figure of the report, by name. Needs the `report` extra."""
+        from gpt2np.runs.report import charts
+
+        return charts(self)
+
+    def chart(self, name: str) -> Any:
+        """One of `charts`."""
+        found = self.charts()
+        if name not in found:
+            raise InputError(f"this run has no chart {name!r}; it has {', '.join(found)}")
+        return found[name]
+
+    def __repr__(self) -> str:
+        from gpt2np.runs.findings import findings
+        from gpt2np.runs.layout import as_text
+
+        return as_text(findings(self))
+
+    def _repr_html_(self) -> str:
+        from gpt2np.runs.findings import findings
+        from gpt2np.runs.layout import as_html
+
+        return as_html(findings(self))

@@ -1,0 +1,101 @@
+"""Per-pass scores, in memory and as CSV. No cell holds users' text, so none can act as a formula."""
+
+import csv
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpt2np.errors import InputError, quote
+
+
+class Label(NamedTuple):
+    """A condition, as a file names it."""
+
+    scope: str
+    replace: str  # "none" for an unedited run
+    system: str  # "full", "kept" or "corrupt"
+    knockout: str = ""
+    circuit: str = ""  # a name in the summary's `circuits`; empty for the run's own circuit
+
+    def __str__(self) -> str:
+        parts = [self.circuit, self.system, self.knockout and f"without {self.knockout}"]
+        return f"{' '.join(filter(None, parts))} (scope {self.scope}, replace {self.replace})"
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    labels: Sequence[tuple]  # named tuples, most often Labels
+    columns: dict[str, np.ndarray]  # each [label, sample]
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.columns[column]
+
+    def index(self, **fields: str) -> int:
+        """The one condition with these labels, such as `index(system="kept", replace="mean", knockout="")`."""
+        found = [i for i, label in enumerate(self.labels) if all(getattr(label, f) == v for f, v in fields.items())]
+        if len(found) != 1:
+            raise InputError(f"{len(found)} conditions have {fields}, not one")
+        return found[0]
+
+    def lines(self) -> Iterator[str]:
+        fields = [f for f in self.labels[0]._fields if f != "circuit" or self.labels[0].circuit]
+        yield ",".join(["sample", *fields, *self.columns]) + "\n"
+        numbers = ",".join("%d" if name == "top1" else "%.9g" for name in self.columns)  # 9 digits give back a float32
+        for index, label in enumerate(self.labels):
+            cells = (getattr(label, field) for field in fields)
+            line = ",".join(["%d", *(f'"{cell}"' if "," in cell else cell for cell in cells), numbers]) + "\n"
+            columns = [column[index].tolist() for column in self.columns.values()]
+            yield "".join(line % row for row in zip(range(len(columns[0])), *columns, strict=True))
+
+
+class Part(NamedTuple):
+    """A term of the direct logit attribution."""
+
+    part: str
+
+    def __str__(self) -> str:
+        return self.part
+
+
+def read_table(path: Path, samples: int, label_type: type = Label) -> ScoreTable:
+    """Refuses a table in which any condition lacks a prompt, or has one twice."""
+    with path.open(encoding="utf-8", newline="") as file:
+        reader = csv.reader(file)
+        header = next(reader, [])
+        fields = [field for field in label_type._fields if field in header]
+        names = header[1 + len(fields) :]
+        if header[: 1 + len(fields)] != ["sample", *fields] or not fields or not names:
+            raise InputError(f"{path.name} has lost its header")
+        conditions: dict[tuple[str, ...], int] = {}
+        places, numbers, first_number = array("q"), array("d"), 1 + len(fields)
+        for line, row in enumerate(reader, 2):
+            try:
+                if len(row) != len(header) or not 0 <= int(row[0]) < samples:
+                    raise ValueError
+                numbers.extend(map(float, row[first_number:]))
+            except ValueError:
+                raise InputError(f"{path.name}, line {line} is cut or malformed: {quote(','.join(row))}") from None
+            places.append(conditions.setdefault(tuple(row[1:first_number]), len(conditions)) * samples + int(row[0]))
+    labels = [label_type(**dict(zip(fields, key, strict=True))) for key in conditions]
+    if not labels:
+        raise InputError(f"{path.name} has no rows")
+    counts = np.bincount(places, minlength=len(labels) * samples)
+    if (counts != 1).any():
+        place = int(np.flatnonzero(counts != 1)[0])
+        fault = "has no row" if counts[place] == 0 else f"has {counts[place]} rows"
+        raise InputError(f"{path.name} {fault} for sample {place % samples} of {labels[place // samples]}")
+    grid = np.frombuffer(numbers).reshape(-1, len(names))[np.argsort(places)].T.reshape(len(names), -1, samples)
+    with np.errstate(over="ignore"):
+        unreadable = ~np.isfinite(grid.astype(np.float32))
+    if "top1" in names:
+        unreadable[names.index("top1")] |= ~np.isin(grid[names.index("top1")], np.arange(2**18))
+    if unreadable.any():
+        column, label, sample = np.argwhere(unreadable)[0]
+        value = grid[column, label, sample]
+        raise InputError(f"{path.name}: {names[column]} is {value} for sample {sample} of {labels[label]}")
+    columns = {name: grid[i].astype(np.int32 if name == "top1" else np.float32) for i, name in enumerate(names)}
+    return ScoreTable(labels, columns)

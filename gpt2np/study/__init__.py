@@ -1,0 +1,1 @@
+"""The published study of three heads, as one audit."""

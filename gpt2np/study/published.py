@@ -1,0 +1,67 @@
+"""The figures that the study published. They are only ever compared with."""
+
+import functools
+import operator
+from collections.abc import Iterator
+
+from gpt2np.runs.result import Record
+
+# By names/templates: F(M), F(C*) under zero and under the mean, then the three systems' top-1 counts.
+TABLE = {
+    "old/old": (4.446, 0.125, 2.608, 64, 0, 24),
+    "new/old": (2.947, 0.061, 1.688, 64, 0, 0),
+    "old/new": (3.877, 0.115, 1.976, 56, 0, 15),
+    "new/new": (2.479, 0.046, 1.287, 53, 0, 0),
+}
+COLUMNS = (
+    ("F(M)", "zero", "full", "F"),
+    ("F(C*), zero", "zero", "circuit", "F"),
+    ("F(C*), mean", "mean", "circuit", "F"),
+    ("top-1, M", "zero", "full", "top1"),
+    ("top-1, zero", "zero", "circuit", "top1"),
+    ("top-1, mean", "mean", "circuit", "top1"),
+)
+HEAD_C = "L9H9@END"
+
+Path = list[str | int]  # the keys that lead to a figure in the summary
+
+
+def _published(summary: Record) -> Iterator[tuple[str, str, Path, float | str]]:
+    def record(test: str, replace: str, group: str) -> Path:
+        keys = [(found["replace"], found["group"]) for found in summary[test]]
+        return [test, keys.index((replace, group))]
+
+    for group, figures in TABLE.items():
+        for (name, replace, system, key), figure in zip(COLUMNS, figures, strict=True):
+            yield group, name, [*record("faithfulness", replace, group), "systems", system, key], figure
+        yield group, "largest G at, mean", [*record("completeness", "mean", group), "largest"], HEAD_C
+
+    faithfulness, completeness = (record(test, "mean", "old/old") for test in ("faithfulness", "completeness"))
+    knockouts = [found["knockout"] for found in _follow(summary, completeness)["knockouts"]]
+    without_c = [*completeness, "knockouts", knockouts.index(HEAD_C)]
+    for name, path, figure in (
+        ("E", [*faithfulness, "E"], 1.838),
+        ("R", [*faithfulness, "R"], 2.053),
+        ("counterexample", [*faithfulness, "worst", 0, "sample"], 46),
+        ("its D under M", [*faithfulness, "worst", 0, "full"], 5.656),
+        ("its D under C*", [*faithfulness, "worst", 0, "circuit"], -0.455),
+        ("F(M\\L9H9)", [*without_c, "full"], 3.975),
+        ("F(C*\\L9H9)", [*without_c, "kept"], 0.415),
+        ("G(L9H9)", [*without_c, "G"], 3.559),
+        ("top-1, M\\L9H9", [*without_c, "top1_full"], 63),
+        ("top-1, C*\\L9H9", [*without_c, "top1_kept"], 5),
+    ):
+        yield "old/old, mean", name, path, figure
+
+
+def _follow(summary: Record, path: Path) -> Record:
+    return functools.reduce(operator.getitem, path, summary)  # type: ignore[arg-type]
+
+
+def compare(summary: Record) -> list[Record]:
+    records = []
+    for group, name, path, published in _published(summary):
+        ours = _follow(summary, path)
+        agrees = (round(ours, 3) if isinstance(ours, float) else ours) == published
+        records.append({"group": group, "figure": name, "ours": ours, "published": published, "agrees": agrees, "path": path})
+    return records

@@ -1,0 +1,1 @@
+"""Checks against PyTorch and Transformers. Run `python -m verify` from the checkout."""

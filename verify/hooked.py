@@ -1,0 +1,142 @@
+"""GPT-2 in Transformers, patched with hooks. Nothing here comes from gpt2np, not even the node parser."""
+
+import re
+from collections import defaultdict
+
+import torch
+from transformers import AutoTokenizer, GPT2LMHeadModel
+
+PINNED = "openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"
+WHOLE_SITES = {"MLP": "mlp", "RESID": "resid", "ATTN": "attn_out"}
+
+Key = tuple[str, int]  # site, layer
+Tensors = dict[Key, torch.Tensor]  # masks are [prompt, token, head]; values [prompt, token, head, width]
+Patch = tuple[Tensors, Tensors | None]  # where, and the values to put there; None for zero
+
+
+def token_range(prompt: dict, position: str) -> range:
+    """The indices of a record's `token_ids` at a position, as written after a node's @."""
+    length, bos = len(prompt["token_ids"]), int(prompt.get("bos", False))
+
+    def index(point: str) -> int:
+        if point.isdigit():
+            return bos + int(point)
+        name, offset = re.fullmatch(r"(\w+)([+-]\d+)?", point).groups()
+        base = {"END": length - 1, "BOS": 0}[name] if name in ("END", "BOS") else bos + prompt[f"at_{name}"]
+        return base + int(offset or 0)
+
+    if not position:
+        return range(length)
+    points = position.split("..")
+    return range(index(points[0]), min(index(points[-1]) + 1, length))
+
+
+def minus(masks: Tensors, others: Tensors) -> Tensors:
+    return {key: mask & ~others[key] if key in others else mask for key, mask in masks.items()}
+
+
+def by_length(prompts: list[dict], most_tokens: int = 600) -> list[list[int]]:
+    """Batches of equally long prompts, so that none is padded."""
+    groups = defaultdict(list)
+    for index, prompt in enumerate(prompts):
+        groups[len(prompt["token_ids"])].append(index)
+    sizes = {length: max(1, most_tokens // length) for length in groups}
+    return [group[i : i + sizes[n]] for n, group in groups.items() for i in range(0, len(group), sizes[n])]
+
+
+class Hooked:
+    def __init__(self, name: str = PINNED[0], revision: str | None = PINNED[1], **config: object) -> None:
+        options = {"revision": revision, "dtype": torch.float32, "attn_implementation": "eager"}
+        self.model = GPT2LMHeadModel.from_pretrained(name, **options, **config).eval().requires_grad_(False)
+        self.tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
+        self.n_layer, self.n_head = self.model.config.n_layer, self.model.config.n_head
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+
+    def masks(self, nodes: str, prompts: list[dict]) -> Tensors:
+        """The cells of some nodes, or of a scope, for equally long prompts."""
+        found: Tensors = {}
+        for word in nodes.replace(",", " ").split():
+            unit, _, position = word.partition("@")
+            if head := re.fullmatch(r"L(\d+)H(\d+)(?:\.([qkv]))?", unit):
+                site, layers, heads = head[3] or "z", [int(head[1])], int(head[2])
+            elif whole := re.fullmatch(r"([A-Z]+)(\d+)", unit):
+                site, layers, heads = WHOLE_SITES[whole[1]], [int(whole[2])], 0
+            else:
+                site, layers, heads = {"heads": "z", "mlps": "mlp", "resid": "resid"}[unit], range(self.n_layer), slice(None)
+            at = torch.zeros(len(prompts), len(prompts[0]["token_ids"]), self.n_head if site in "qkvz" else 1, dtype=torch.bool)
+            for row, prompt in enumerate(prompts):
+                span = token_range(prompt, position)
+                at[row, span.start : span.stop, heads] = True
+            for layer in layers:
+                found[site, layer] = found.get((site, layer), False) | at
+        return found
+
+    def run(self, ids: list[list[int]], patches: list[Patch] = (), record: set[str] = frozenset(), keep: int = 1):
+        """The logits of the last `keep` tokens (0 for all), and the activations of the sites to `record`."""
+        seen: Tensors = {}
+
+        def visit(site: str, layer: int, x: torch.Tensor) -> torch.Tensor:
+            split = x.unflatten(-1, (self.n_head if site in "qkvz" else 1, -1))
+            if site in record:
+                seen[site, layer] = split.clone()
+            for masks, values in patches:
+                if (site, layer) in masks:
+                    new = 0.0 if values is None else values[site, layer]
+                    split = torch.where(masks[site, layer][..., None], new, split)
+            return split.flatten(-2)
+
+        def visit_qkv(layer: int, x: torch.Tensor) -> torch.Tensor:
+            return torch.cat([visit(site, layer, part) for site, part in zip("qkv", x.chunk(3, -1), strict=True)], -1)
+
+        hooks = []
+        for n, block in enumerate(self.model.transformer.h):
+            hooks += [
+                block.register_forward_pre_hook(lambda _, args, n=n: (visit("resid", n, args[0]), *args[1:])),
+                block.attn.c_attn.register_forward_hook(lambda _, args, out, n=n: visit_qkv(n, out)),
+                block.attn.c_proj.register_forward_pre_hook(lambda _, args, n=n: visit("z", n, args[0])),
+                block.attn.c_proj.register_forward_hook(lambda _, args, out, n=n: visit("attn_out", n, out)),
+                block.mlp.register_forward_hook(lambda _, args, out, n=n: visit("mlp", n, out)),
+            ]
+        try:
+            logits = self.model(torch.tensor(ids), use_cache=False, logits_to_keep=keep).logits
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return logits[:, -1] if keep == 1 else logits, seen
+
+    def mean(self, references: list[dict], sites: set[str]) -> Tensors:
+        """[token, head, width] for each site and layer, summed in float64."""
+        totals: dict = defaultdict(float)
+        for batch in by_length(references):
+            for key, values in self.run([references[i]["token_ids"] for i in batch], record=sites)[1].items():
+                totals[key] = totals[key] + values.double().sum(0)
+        return {key: (total / len(references)).float() for key, total in totals.items()}
+
+    def direct(self, prompt: dict) -> dict[str, float]:
+        """Each part's share of the logit difference: its output, centred and scaled as the whole stream is."""
+        seen = self.run([prompt["token_ids"]], record={"resid", "z", "mlp"})[1]
+        end = {key: values[0, -1].double() for key, values in seen.items()}
+        outputs = {"embedding": end["resid", 0][0]}
+        for layer, block in enumerate(self.model.transformer.h):
+            rows = block.attn.c_proj.weight.double().unflatten(0, (self.n_head, -1))
+            outputs |= {f"L{layer}H{head}": end["z", layer][head] @ rows[head] for head in range(self.n_head)}
+            outputs[f"attention bias {layer}"] = block.attn.c_proj.bias.double()
+            outputs[f"MLP{layer}"] = end["mlp", layer][0]
+        norm, vocabulary = self.model.transformer.ln_f, self.model.lm_head.weight
+        sd = (sum(outputs.values()).var(correction=0) + norm.eps).sqrt()
+        normed = {part: (x - x.mean()) / sd * norm.weight for part, x in outputs.items()}
+        normed["final norm bias"] = norm.bias.double()
+        readout = vocabulary[prompt["answer_ids"]].double().mean(0) - vocabulary[prompt["distractor_ids"]].double().mean(0)
+        return {part: float(x @ readout) for part, x in normed.items()}
+
+
+def scores(logits: torch.Tensor, prompt: dict) -> dict[str, float]:
+    """The columns of scores.csv, from one pass's END logits."""
+    logits = logits.double()
+    found = {"logit_top1": logits.max(), "logsumexp": logits.logsumexp(0)}
+    for side in ("answer", "distractor"):
+        found[f"logit_{side}"] = logits[prompt[f"{side}_ids"]].mean()
+        found[f"p_{side}"] = logits.softmax(0)[prompt[f"{side}_ids"]].sum()
+    return {name: float(value) for name, value in found.items()}
