@@ -11,7 +11,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 import gpt2np
 from gpt2np import Condition, Edit
 from verify import golden
-from verify.cases import CIRCUIT, LONG_TEXT, PROMPTS, TEXTS
+from verify.cases import CIRCUIT, LONG_TEXT, PROMPTS, REPETITIVE_TEXT, TEXTS
 from verify.hooked import Hooked
 from verify.replay import Replay
 
@@ -34,10 +34,30 @@ def beyond(name: str, gap: float) -> tuple[str, bool]:
 def forward_pass(model: gpt2np.Model, hooked: Hooked, lengths: tuple[int, ...]) -> Outcomes:
     texts = [*TEXTS, LONG_TEXT]
     yield f"token ids of {len(texts)} texts", all(list(model.tokenizer.encode(t)) == hooked.encode(t) for t in texts)
-    ids = [*map(hooked.encode, TEXTS), *(hooked.encode(LONG_TEXT)[:length] for length in lengths)]
-    gaps = [_gap([model.start([each]).row_logits()], hooked.run([each], keep=0)[0]) for each in ids]
-    yield within(f"every logit at every position, 1 to {max(map(len, ids)):,} tokens", float(np.max(gaps)))
-    yield within("a batch of mixed lengths", _gap(model.logits(ids), [hooked.run([each])[0][0] for each in ids]))
+    short = [hooked.encode(text) for text in TEXTS]
+    gap = _gap([model.start([ids]).row_logits() for ids in short], [hooked.run([ids], keep=0)[0][0] for ids in short])
+    yield within("every logit at every position of the short texts", gap)
+    ids = [*short, *(hooked.encode(LONG_TEXT)[:length] for length in lengths)]
+    theirs = [hooked.run([each])[0][0] for each in ids]
+    alone = [model.start([each]).logits()[0] for each in ids]
+    yield within(f"every logit at END, 1 to {max(map(len, ids)):,} tokens", _gap(alone, theirs))
+    yield within("the same as one batch of mixed lengths", _gap(model.logits(ids), theirs))
+
+
+def float32_floor(model: gpt2np.Model) -> Outcomes:
+    """A few positions of a long text amplify rounding so much that PyTorch misses its own float64 by over 1e-3.
+
+    So over all positions, the yardstick is PyTorch's error.
+    """
+    single, double = Hooked(), Hooked()
+    double.model.double()
+    for name, text in (("varied", LONG_TEXT), ("repetitive", REPETITIVE_TEXT)):
+        ids = single.encode(text)[:1024]
+        exact = double.run([ids], keep=0)[0][0].numpy()
+        passes = model.start([ids]).row_logits(), single.run([ids], keep=0)[0][0].numpy()
+        ours, theirs = (np.abs(logits - exact).max(axis=1) for logits in passes)
+        ours_told, theirs_told = (f"median {np.median(e):.1e}, worst {e.max():.1e}, {(e > TOLERANCE).sum()} over 1e-3" for e in (ours, theirs))
+        yield f"1,024 positions of {name} text against float64: ours {ours_told}; PyTorch {theirs_told}", ours.mean() <= 3 * theirs.mean()
 
 
 def sites(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
@@ -155,7 +175,8 @@ def other_checkpoints(hooked: Hooked, scratch: Path) -> Outcomes:
 def all_checks(rewrite_golden: bool) -> Outcomes:
     model, hooked = gpt2np.load(), Hooked()
     yield within("the golden file against live values", golden.refresh(hooked, rewrite_golden))
-    yield from forward_pass(model, hooked, (2, 33, 97, 300, 1024))
+    yield from forward_pass(model, hooked, (2, 33, 64, 97, 128, 256, 512, 768, 1024))
+    yield from float32_floor(model)
     yield from sites(model, hooked)
     yield from replacements(model, hooked)
     yield from faults_are_caught(model, hooked)

@@ -19,6 +19,7 @@ PINNED_HASHES = {
     TOKENIZER: "8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6",
     WEIGHTS: "248dfc3911869ec493c76e65bf2fcf7f615828b0254c12b473182f0f81d3a707",
 }
+OFFLINE_ADVICE = "Without a network, run `gpt2np weights --to DIR` elsewhere and pass --model DIR here."
 NO_PICKLES = (
     "gpt2np does not read pickled weights such as pytorch_model.bin, because loading a pickle can run code. "
     "Convert them where you trust them, with save_pretrained in Transformers 5"

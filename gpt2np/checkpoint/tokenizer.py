@@ -1,14 +1,13 @@
 """GPT-2's byte-level tokenizer."""
 
 import functools
-import json
 import os
 from collections.abc import Iterable
 
 import tokenizers
 
 from gpt2np.checkpoint import files
-from gpt2np.checkpoint.config import read_config, read_json_object
+from gpt2np.checkpoint.config import read_config
 from gpt2np.checkpoint.locate import locate
 from gpt2np.errors import InputError
 
@@ -24,14 +23,19 @@ class Tokenizer:
         self.sha256 = {name: checkpoint.verify(name) for name in (files.CONFIG, files.TOKENIZER)}
         self.config = read_config(checkpoint.paths[files.CONFIG])
         path = checkpoint.paths[files.TOKENIZER]
-        # A fine-tune's tokenizer may have been saved with padding or truncation on.
-        spec = read_json_object(path) | {"padding": None, "truncation": None}
         try:
-            tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
-            self._backend = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
+            tokenizer = tokenizers.Tokenizer.from_file(str(path))
+            # A fine-tune's tokenizer may have been saved with padding or truncation on.
+            if hasattr(tokenizer, "compile"):  # tokenizers 1.0
+                tokenizer.padding = tokenizer.truncation = None
+                tokenizer = tokenizer.compile()
+            else:
+                tokenizer.no_padding()
+                tokenizer.no_truncation()
         except Exception as error:  # the library raises the base class
             raise InputError(f"cannot read {path}: {error}") from None
-        self._added = {token["id"]: token["content"] for token in spec.get("added_tokens") or ()}
+        self._backend = tokenizer
+        self._added = {index: token.content for index, token in tokenizer.get_added_tokens_decoder().items()}
         self.bos_id: int | None = self._backend.token_to_id(BOS)
         self.bytes_of = functools.cache(self._bytes_of)
         probe = "Zoë  met\nJosé"

@@ -1,5 +1,6 @@
 """The tensors of a checkpoint, as read-only float32 arrays of checked shapes."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -57,32 +58,34 @@ def _decode(tensor: dict) -> np.ndarray:
     return np.frombuffer(tensor["data"], FLOATS[tensor["dtype"]])
 
 
-def _tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+def _read_file(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     # pread: a memory map doubles the peak memory, and its misaligned views multiply slowly.
     with safe_open(path, "np", backend="pread") as file:
-        keys = [key for key in file.keys() if not NOT_WEIGHTS.fullmatch(key.removeprefix("transformer."))]  # noqa: SIM118
-        dtypes = {file.get_slice(key).get_dtype() for key in keys}
+        slices = {key: file.get_slice(key) for key in file.offset_keys()}
+        slices = {key: s for key, s in slices.items() if not NOT_WEIGHTS.fullmatch(key.removeprefix("transformer."))}
+        dtypes = {s.get_dtype() for s in slices.values()}
         if other := dtypes - {"BF16", *FLOATS}:
             raise InputError(f"{path} holds {abridge(sorted(other))} tensors; quantised weights are not read")
-        if "BF16" not in dtypes:
-            yield from ((key, file.get_tensor(key)) for key in keys)
-            return
-    raw = dict(deserialize(path.read_bytes()))  # NumPy has no bfloat16, so this takes the bytes
-    for key in keys:
-        tensor = raw.pop(key)
-        yield key, _decode(tensor).reshape(tensor["shape"])
+        raw = dict(deserialize(path.read_bytes())) if "BF16" in dtypes else None  # NumPy has no bfloat16
+        # One large array gets huge pages, which makes products with few rows faster. The largest tensor
+        # goes first, while the rest of the array takes no memory yet.
+        sizes = {key: math.prod(s.get_shape()) for key, s in slices.items()}
+        free = np.empty(sum(sizes.values()), np.float32)
+        for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            tensor, free = np.split(free, [sizes[key]])
+            tensor[:] = file.get_tensor(key).ravel() if raw is None else _decode(raw.pop(key))
+            tensor.flags.writeable = False
+            yield key.removeprefix("transformer."), tensor.reshape(slices[key].get_shape())
 
 
 def read_tensors(paths: list[Path]) -> dict[str, np.ndarray]:
     tensors = {}
     for path in paths:
         try:
-            for key, tensor in _tensors(path):
-                name = key.removeprefix("transformer.")
+            for name, tensor in _read_file(path):
                 if name in tensors:
                     raise InputError(f"the checkpoint holds {name} twice")
-                tensors[name] = np.require(tensor, np.float32, ["C", "ALIGNED"])
-                tensors[name].flags.writeable = False
+                tensors[name] = tensor
         except (OSError, SafetensorError) as error:
             raise InputError(f"cannot read {path}: {error}") from None
     return tensors

@@ -45,7 +45,7 @@ def _tiles(
         scores = np.empty((len(links), q.shape[1], visible.shape[1]), np.float32)
         np.matmul(keys.transpose(1, 0, 2), q[queries].transpose(1, 2, 0), out=scores.transpose(1, 0, 2))
         columns = scores.reshape(len(links), -1)
-        peak, total = np.full_like(columns[0], -np.inf), np.zeros_like(columns[0])
+        peak, total = np.full_like(columns[0], -np.inf), np.zeros(columns.shape[1])
         kernels.masked_softmax(columns, visible, scale, peak, total)
         yield queries, links, scores
 

@@ -37,12 +37,14 @@ def block(w: Layer, plan: LayerPlan, resid: np.ndarray) -> Pass:
     yield {"q": q, "k": k, "v": v}
 
     z = take("z", attention(take("queries", q), k, v, plan.context, w.attention_scale, batches))
+    del normed, q, k, v  # dropping arrays once they are used halves a chunk's memory
     yield {"z": z}  # each head's output, [row, head, d_head]
 
     attn_out = take("attn_out", linear(take("attn_out input", z).reshape(-1, d_model), w.attn_out, batches))
     yield {"attn_out": attn_out}  # [row, d_model]
 
     resid = take("resid before attention", resid) + take("attention added", attn_out)
+    del z, attn_out
 
     normed = layer_norm(take("mlp input", resid), w.mlp_norm)
     mlp = take("mlp", feed_forward(normed, w.mlp_in, w.mlp_out, batches))

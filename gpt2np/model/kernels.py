@@ -84,11 +84,11 @@ def add_bias_and_gelu(hidden: Any, bias: Any) -> None:
             hidden[row, i] = x / (f32(1) + _exp(f32(-2) * u))
 
 
-@kernel(_out(F32, 2), _in(BOOL, 2), F32, _out(F32), _out(F32))
+@kernel(_out(F32, 2), _in(BOOL, 2), F32, _out(F32), _out(F64))
 def masked_softmax(scores: Any, visible: Any, scale: Any, peak: Any, total: Any) -> None:
     """Softmax down each column of [key, head * query], over the keys that are visible[key, query].
 
-    `peak` starts at minus infinity and `total` at zero.
+    `peak` and `total` are scratch space, which starts at minus infinity and at zero.
     """
     keys, columns = scores.shape
     queries = visible.shape[1]
@@ -104,9 +104,11 @@ def masked_softmax(scores: Any, visible: Any, scale: Any, peak: Any, total: Any)
             weight = _exp((scores[key, column] - peak[column]) * scale)
             scores[key, column] = weight
             total[column] += weight
+    for column in range(columns):
+        peak[column] = 1 / total[column]
     for key in range(keys):
         for column in range(columns):
-            scores[key, column] /= total[column]
+            scores[key, column] *= peak[column]
 
 
 @kernel(_in(F32, 2), _in(F32), _out(F64), sums=True)

@@ -25,8 +25,9 @@ class Run:
         self.prompts = prompts
         self._weights, self._plan, self._stops, self._at = weights, plan, stops, at
         self._reached = -1
-        self._live: Stop = {}  # the caller's views of the current stop
-        self._whole: Stop = {}  # this layer's q and k, hidden rows included
+        self._whole: Stop = {}  # the current stop, hidden rows included
+        self._live: Stop = {}  # the caller's views of it
+        self._before: Stop = {}
         self._last: np.ndarray | None = None
 
     def resid(self, layer: int) -> np.ndarray:
@@ -61,7 +62,7 @@ class Run:
         plan, own = self._plan.layers[layer], self._plan.n_own
         context = replace(plan.context, tip=plan.context.tip[:own])
         scale = self._weights.layers[layer].attention_scale
-        pattern = attention_pattern(self._whole["q"][:own], self._whole["k"], context, scale)
+        pattern = attention_pattern(self._before["q"][:own], self._before["k"], context, scale)
         pattern.flags.writeable = False
         return pattern
 
@@ -103,13 +104,13 @@ class Run:
             for view in self._live.values():
                 view.flags.writeable = False
             self._reached += 1
+            # q and k are kept one stop longer, for `pattern`.
+            self._before, self._whole, self._live = self._whole if "q" in self._whole else {}, {}, {}
             try:
-                arrays = next(self._stops)
+                self._whole = next(self._stops)
             except StopIteration as finished:
-                arrays, self._last = {}, finished.value
-            self._live = {site: array[: self._plan.n_own] for site, array in arrays.items()}
-            if "z" not in arrays:
-                self._whole = arrays
+                self._last = finished.value
+            self._live = {site: array[: self._plan.n_own] for site, array in self._whole.items()}
 
     def finish(self) -> np.ndarray:
         """The last residual stream of every row that was computed, the caller's first."""

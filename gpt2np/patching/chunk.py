@@ -75,7 +75,9 @@ class Job:
         """By prompts where there are enough, since the conditions of one prompt share the most."""
         lengths = [len(self.prompts[sample].tokens) for sample in chunk.samples]
         if count <= len(lengths):
-            return [Chunk(chunk.samples[part], chunk.conditions) for part in split_evenly(lengths, count)]
+            # A prompt costs its tokens once, and about one row for each condition.
+            costs = [length + min(len(chunk.conditions), 16) for length in lengths]
+            return [Chunk(chunk.samples[part], chunk.conditions) for part in split_evenly(costs, count)]
         parts = []
         for sample, length in zip(chunk.samples, lengths, strict=True):
             hands = min(math.ceil(count * length / sum(lengths)), len(chunk.conditions))

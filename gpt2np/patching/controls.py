@@ -13,7 +13,7 @@ from gpt2np.circuits.nodes import Nodes
 from gpt2np.model.ops import even_slices, layer_norm
 from gpt2np.model.run import Run
 from gpt2np.patching.edits import CLEAN, CORRUPT, Condition, Edit, kept
-from gpt2np.patching.grid import Grid
+from gpt2np.patching.grid import Grid, HandLane
 from gpt2np.patching.means import Means
 
 SECOND_ROUTE_TOLERANCE = 1e-3
@@ -52,8 +52,8 @@ class ControlLanes:
         self.outside_circuit = {site: bits[:, own] for site, bits in outside_circuit.items()}
         if means is not None:
             self.mean_rows = (np.repeat(means.first_row[samples], lengths) + grid.positions)[own]
-        self.lanes = [(CLEAN, own)] * (FIRST_ROUTE + len(controls.replacements))
-        self.lanes += [(CORRUPT, own)] * ("resample" in controls.replacements)
+        self.lanes = [HandLane(CLEAN, own, lane < FIRST_ROUTE) for lane in range(FIRST_ROUTE + len(controls.replacements))]
+        self.lanes += [HandLane(CORRUPT, own, False)] * ("resample" in controls.replacements)
 
     def drive(self, run: Run, weights: Weights) -> None:
         for layer, w in enumerate(weights.layers):
@@ -99,12 +99,16 @@ class ControlLanes:
         pairs["scope replaced by its own values"] = by_hand[OWN_VALUES], by_hand[PLAIN]
         for index, source in enumerate(self.controls.replacements):
             pairs[f"second route, {source}"] = by_hand[FIRST_ROUTE + index], planned[index]
-        norm = weights.final_norm
-        gaps = [layer_norm(a[self.chosen], norm) - layer_norm(b[self.chosen], norm) for a, b in pairs.values()]
-        # The unembedding is linear, so unembedding the gap gives the gap in every logit.
-        stacked, tiles = np.concatenate(gaps), even_slices(0, len(weights.unembedding), 2048)
-        errors = [np.abs(stacked @ weights.unembedding[tokens].T).reshape(len(gaps), -1).max(axis=1) for tokens in tiles]
-        return dict(zip(pairs, np.max(errors, axis=0).tolist(), strict=True))
+        return {name: _logit_gap(weights, a[self.chosen], b[self.chosen]) for name, (a, b) in pairs.items()}
+
+
+def _logit_gap(weights: Weights, a: np.ndarray, b: np.ndarray) -> float:
+    """The unembedding is linear, so unembedding the gap between two streams gives the gap in every logit."""
+    if np.array_equal(a, b):
+        return 0.0
+    gap = layer_norm(a, weights.final_norm) - layer_norm(b, weights.final_norm)
+    tiles = even_slices(0, len(weights.unembedding), 4096)
+    return float(np.max([np.abs(weights.unembedding[tokens] @ gap.T).max() for tokens in tiles]))
 
 
 def tolerance(control: str) -> float:

@@ -2,6 +2,8 @@
 
 import functools
 from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,14 @@ from gpt2np.patching.means import Means
 from gpt2np.prompts.prompt import Prompt, cell_mask, flatten
 
 Slot = str | int  # "zero", "mean", or n for the nth other condition that a lane takes values from
+
+
+class HandLane(NamedTuple):
+    """An unedited pass with rows for the caller to assign into."""
+
+    condition: Condition
+    own: np.ndarray  # [token]
+    apart: bool  # multiplied on its own, so that it rounds like its twins; such lanes come first
 
 
 class Grid:
@@ -45,13 +55,10 @@ class Grid:
         return masks
 
     def plan(
-        self, means: Means | None, samples: Sequence[int], by_hand: Sequence[tuple[Condition, np.ndarray]] = ()
+        self, means: Means | None, samples: Sequence[int], by_hand: Sequence[HandLane] = ()
     ) -> Plan:
-        """Read out [condition, prompt] at END, followed by the lanes `by_hand`.
-
-        Each of those is an unedited lane whose masked tokens are the caller's rows.
-        """
-        lanes = self.lanes + [condition for condition, _ in by_hand]
+        """Read out [condition, prompt] at END, followed by the lanes `by_hand`."""
+        lanes = self.lanes + [lane.condition for lane in by_hand]
         lengths = np.diff(self.ends, prepend=-1)
         starts = np.arange(len(self.tokens)) - self.positions
         cell = starts * len(lanes) + np.outer(np.arange(len(lanes)), np.repeat(lengths, lengths)) + self.positions
@@ -65,13 +72,14 @@ class Grid:
         tokens = np.where([[lane.corrupt] for lane in lanes], corrupt_tokens, self.tokens)
         lane_of = {condition: lane for lane, condition in enumerate(self.lanes)}
         read = [lane_of[condition] for condition in self.conditions] + list(range(len(self.lanes), len(lanes)))
-        own = [cell[lane, mask] for lane, (_, mask) in enumerate(by_hand, len(self.lanes))]
+        own = [cell[number, lane.own] for number, lane in enumerate(by_hand, len(self.lanes))]
+        cuts = accumulate(len(rows) for rows, lane in zip(own, by_hand, strict=True) if lane.apart)
         cells = Cells(
             tokens=by_cell(tokens),
             positions=by_cell(self.positions),
             readout=cell[:, self.ends][read].ravel(),
             own=np.concatenate([np.empty(0, np.int64), *own]),
-            batches=Batches(tuple(np.cumsum([len(lane) for lane in own], dtype=int).tolist())),
+            batches=Batches(tuple(cuts)),
         )
 
         heads, source_lanes = self._slots(lane_of, len(lanes))

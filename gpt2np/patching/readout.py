@@ -14,7 +14,7 @@ CustomMetric = Callable[[np.ndarray, Prompt], float]
 Metric = str | CustomMetric
 Columns = dict[str, np.ndarray]
 
-TILE_ROWS, TILE_TOKENS = 1024, 1024  # a tile of logits that stays in cache
+TILE_ROWS, TILE_TOKENS = 1024, 768  # a tile of logits that stays in cache
 WHOLE_ROWS = 192  # rows at a time, for a metric that needs each row's logits all at once
 
 

@@ -18,11 +18,22 @@ from gpt2np.runs.result import Record, Result
 PACKAGES = ("gpt2np", "numpy", "numba", "safetensors", "tokenizers")
 
 
-def cpu_name() -> str:
+def _from_proc(file: str, field: str) -> str | None:
     with suppress(OSError):
-        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+        if found := re.search(rf"^{field}\s*:\s*(.+)", Path("/proc", file).read_text(), re.MULTILINE):
             return found[1]
-    return platform.machine()
+    return None
+
+
+def peak_memory_mb() -> float | None:
+    # On Linux, getrusage may give the peak of the process that started this one.
+    if peak := _from_proc("self/status", "VmHWM"):
+        return round(int(peak.split()[0]) * 1024 / 1e6, 1)
+    if sys.platform == "darwin":
+        import resource
+
+        return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 1)
+    return None
 
 
 def environment(threads: int) -> Record:
@@ -30,19 +41,10 @@ def environment(threads: int) -> Record:
     return {
         "versions": {"python": platform.python_version()} | {name: import_module(name).__version__ for name in PACKAGES},
         "system": f"{platform.system()} {platform.machine()}",
-        "cpu": cpu_name(),
+        "cpu": _from_proc("cpuinfo", "model name") or platform.machine(),
         "blas": {"library": library.get("internal_api"), "version": library.get("version"), "kernel": library.get("architecture")},
         "threads": threads,
     }
-
-
-def peak_memory_mb() -> float | None:
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return round(peak * (1 if sys.platform == "darwin" else 1024) / 1e6, 1)
 
 
 class Recorder:

@@ -1,0 +1,1 @@
+"""Timings beside the peers. Run `make benchmark` from the checkout."""

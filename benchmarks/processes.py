@@ -1,0 +1,72 @@
+"""Whole gpt2np processes: their cost, start-up, and how they grow with the work."""
+
+import json
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import process, spread, timed, worker
+
+GPT2NP = (sys.executable, "-m", "gpt2np")
+FIRST_LOGITS = (sys.executable, "-c", "import gpt2np; gpt2np.load().logits(['Hello, world'])")
+RATE = (sys.executable, "-c", "from benchmarks.measure import *; print(sgemm_rate())")
+SCALING = (sys.executable, "-m", "benchmarks.processes")
+
+
+def commands(scratch: Path, repeats: int) -> Iterator[list[str]]:
+    process(*FIRST_LOGITS)  # compiles the kernels
+    runs = {
+        "study": repeats + 2,
+        "audit --task ioi --circuit ioi": 1,
+        "audit --task greater-than --circuit L9H1,MLP10 --tests faithfulness": repeats,
+        "sweep --task ioi --samples 50 --nodes heads@END --direct": repeats,
+        "search --task ioi --scope heads@END": 1,
+    }
+    folders = {}
+    for command, count in runs.items():
+        seconds, costs, peaks = [], [], []
+        for _ in range(count):
+            rate, folder = float(process(*RATE)), Path(tempfile.mkdtemp(dir=scratch))
+            seconds += timed(lambda words=command, out=folder: process(*GPT2NP, *words.split(), "--out", out), 1)[0]
+            costs.append(seconds[-1] * rate / 1000)
+            peaks.append(json.loads((folder / "run.json").read_bytes())["peak_memory_mb"])
+        yield [f"`gpt2np {command}`", spread(seconds), f"{statistics.median(costs):.3g} TFLOP", f"{max(peaks):.0f} MB"]
+        folders[command] = folder
+
+    study = folders["study"]
+    quick = {
+        "`gpt2np --help`": (*GPT2NP, "--help"),
+        "`gpt2np check`, on the study": (*GPT2NP, "check", study),
+        "`gpt2np prompts`, on the study's": (*GPT2NP, "prompts", "--prompts", study / "prompts.jsonl"),
+        "First logits from a new process": FIRST_LOGITS,
+    }
+    for title, command in quick.items():
+        yield [title, spread(timed(lambda command=command: process(*command), 5)[0]), "", ""]
+    compiling = timed(lambda: process(*FIRST_LOGITS, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=scratch)), repeats)[0]
+    yield ["The same, compiling the kernels", spread(compiling), "", ""]
+
+
+def growth() -> Iterator[list[str]]:
+    for prompts, conditions in ((200, 10), (2000, 10), (200, 50), (200, 500)):
+        found = worker(*SCALING, prompts, conditions)
+        yield [f"{prompts:,}", str(conditions), spread(found["seconds"]), f"{found['peak']:.0f} MB"]
+
+
+def _score(n_prompts: int, n_conditions: int) -> None:
+    import random
+
+    import gpt2np
+    from benchmarks.measure import peak_mb
+
+    model, rng = gpt2np.load(), random.Random(0)
+    prompts = gpt2np.read_prompts(gpt2np.task("ioi", model.tokenizer, n_prompts), model.tokenizer)
+    heads = gpt2np.parse_scope("heads@END", model.config).nodes[72:]
+    conditions = [gpt2np.Condition(gpt2np.Edit(rng.sample(heads, 5), "resample")) for _ in range(n_conditions)]
+    seconds = timed(lambda: gpt2np.Scorer(model, prompts).score(conditions), 1)[0]
+    print(json.dumps({"seconds": seconds, "peak": peak_mb()}))
+
+
+if __name__ == "__main__":
+    _score(*map(int, sys.argv[1:]))
