@@ -23,21 +23,58 @@ def side_by_side(names: list[str], peer_python: str | None, scratch: Path, repea
         rates["NumPy"].append(ours["rate"])
         work = ["", "", ""]
         if "flops" in ours:
-            work = [f"{ours['passes']:,}", f"{ours['flops'] / 1e12:.2f}", f"{ours['flops'] / 1e9 / seconds / ours['rate']:.0%}"]
+            work = [
+                f"{ours['passes']:,}",
+                f"{ours['flops'] / 1e12:.2f}",
+                f"{ours['flops'] / 1e9 / seconds / ours['rate']:.0%}",
+            ]
         own_rows.append([workload.title, spread(ours["seconds"]), f"{ours['peak']:.0f} MB", *work])
         for kind in workload.peers if peer_python else ():
             peer = worker(peer_python, "-m", "benchmarks.peers", kind, name, file, repeats)
             theirs = median(peer["seconds"])
-            ratios = [f"{ratio:.1f}x" for ratio in (theirs / seconds, (peer["startup"] + theirs) / (ours["startup"] + seconds))]
+            ratios = [
+                f"{ratio:.1f}x"
+                for ratio in (theirs / seconds, (peer["startup"] + theirs) / (ours["startup"] + seconds))
+            ]
             title = workload.title * (kind == workload.peers[0])
-            peer_rows.append([title, PEERS[kind], spread(peer["seconds"]), f"{peer['share']:.0%}", f"{peer['peak']:.0f} MB", *ratios])
+            peer_rows.append(
+                [
+                    title,
+                    PEERS[kind],
+                    spread(peer["seconds"]),
+                    f"{peer['share']:.0%}",
+                    f"{peer['peak']:.0f} MB",
+                    *ratios,
+                ]
+            )
             rates["PyTorch"].append(peer["rate"])
             errors.append(peer["error"])
-    print("sgemm:", ", ".join(f"{name} {median(found):.0f} GFLOP/s" for name, found in rates.items() if found), "\n")
-    print(markdown(["Work, after loading", "gpt2np", "Peak memory", "Passes", "TFLOP", "Share of sgemm rate"], own_rows))
+    print(
+        "sgemm:",
+        ", ".join(f"{name} {median(found):.0f} GFLOP/s" for name, found in rates.items() if found),
+        "\n",
+    )
+    print(
+        markdown(
+            ["Work, after loading", "gpt2np", "Peak memory", "Passes", "TFLOP", "Share of sgemm rate"],
+            own_rows,
+        )
+    )
     if peer_rows:
-        header = ["Work", "Peer", "Its time", "Share run", "Its memory", "Ratio after loading", "Ratio with start-up"]
-        print(markdown(header, peer_rows), f"Largest difference between a peer's answers and ours: {max(errors):.1e}\n", sep="\n")
+        header = [
+            "Work",
+            "Peer",
+            "Its time",
+            "Share run",
+            "Its memory",
+            "Ratio after loading",
+            "Ratio with start-up",
+        ]
+        print(
+            markdown(header, peer_rows),
+            f"Largest difference between a peer's answers and ours: {max(errors):.1e}\n",
+            sep="\n",
+        )
     return all(error <= TOLERANCE for error in errors)
 
 
@@ -55,7 +92,12 @@ def main() -> int:
         if names := [name for name in chosen if name in WORKLOADS]:
             agree = side_by_side(names, arguments.peers, Path(scratch), arguments.repeats)
         if "commands" in chosen:
-            print(markdown(["Whole process", "Time", "Cost", "Peak memory"], list(processes.commands(Path(scratch), arguments.repeats))))
+            print(
+                markdown(
+                    ["Whole process", "Time", "Cost", "Peak memory"],
+                    list(processes.commands(Path(scratch), arguments.repeats)),
+                )
+            )
         if "growth" in chosen:
             print(markdown(["Prompts", "Conditions", "Time", "Peak memory"], list(processes.growth())))
     if not agree:

@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 
 # These pin OpenBLAS to an older kernel on some machines, at half the speed.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+ENVIRONMENT = {
+    name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+}
 
 
 def timed(work: Callable[[], object], repeats: int) -> tuple[list[float], object]:

@@ -37,14 +37,28 @@ def of_result(model: gpt2np.Model, result: gpt2np.Result) -> Passes:
     conditions = []
     for _, replace, system, knockout, _ in (table.labels[i] for i in chosen):
         nodes, replace = gpt2np.parse_nodes(knockout), replace.replace("none", "zero")
-        conditions.append((kept(circuit, scope, replace, nodes) if system == "kept" else full(nodes, replace), replace))
+        conditions.append(
+            (kept(circuit, scope, replace, nodes) if system == "kept" else full(nodes, replace), replace)
+        )
     prompts = gpt2np.read_prompts(result.prompts, model.tokenizer)
-    references = gpt2np.read_prompts(result.references, model.tokenizer, scored=False) if result.references else None
+    references = (
+        gpt2np.read_prompts(result.references, model.tokenizer, scored=False) if result.references else None
+    )
     values = (table["logit_answer"] - table["logit_distractor"])[chosen]
-    return Passes(prompts, references, conditions, values, result.info["passes_run"], result.info["tflop"] * 1e12, bool(result.settings.get("to")))
+    return Passes(
+        prompts,
+        references,
+        conditions,
+        values,
+        result.info["passes_run"],
+        result.info["tflop"] * 1e12,
+        bool(result.settings.get("to")),
+    )
 
 
-def scored(model: gpt2np.Model, prompts: list, references: list | None, conditions: list, vocabulary: bool) -> Passes:
+def scored(
+    model: gpt2np.Model, prompts: list, references: list | None, conditions: list, vocabulary: bool
+) -> Passes:
     scorer = gpt2np.Scorer(model, prompts, references)
     values = scorer.score([condition for condition, _ in conditions], vocabulary).values
     return Passes(prompts, references, conditions, values, values.size, scorer.flops)
@@ -52,7 +66,9 @@ def scored(model: gpt2np.Model, prompts: list, references: list | None, conditio
 
 def ioi_prompts(model: gpt2np.Model, count: int = 50) -> list[dict]:
     """One template of 15 tokens, so that no peer needs padding. Half are dev and half test."""
-    records = [record for record in gpt2np.task("ioi", model.tokenizer, 20 * count) if record["template"] == "test0"]
+    records = [
+        record for record in gpt2np.task("ioi", model.tokenizer, 20 * count) if record["template"] == "test0"
+    ]
     return [record | {"split": ("dev", "test")[i // 2 % 2]} for i, record in enumerate(records[:count])]
 
 
@@ -65,7 +81,11 @@ def prepare(name: str, model: gpt2np.Model):
 
     if name.startswith("forward"):
         prompts, tokens = map(int, name.removeprefix("forward-").split("x"))
-        ids = np.random.default_rng(0).choice(text, (prompts, tokens)) if prompts > 1 else np.array([text[:tokens]])
+        ids = (
+            np.random.default_rng(0).choice(text, (prompts, tokens))
+            if prompts > 1
+            else np.array([text[:tokens]])
+        )
         return lambda: (ids, model.logits(ids.tolist()))
     if name == "study":
         study = of_result(model, gpt2np.run_study(model, smoke=True))
@@ -75,7 +95,9 @@ def prepare(name: str, model: gpt2np.Model):
         circuit, heads = gpt2np.read_circuit("ioi").nodes, gpt2np.parse_scope("heads", model.config).nodes
         conditions = [Condition(), *(kept(circuit, heads, "mean", K) for K in [(), *zip(circuit)])]
         prompts = gpt2np.read_prompts(ioi, model.tokenizer)
-        return lambda: scored(model, prompts, None, [(condition, "mean") for condition in conditions], vocabulary=False)
+        return lambda: scored(
+            model, prompts, None, [(condition, "mean") for condition in conditions], vocabulary=False
+        )
     sentences = natural([s for s in re.split(r"(?<=[.?])\s+", LONG_TEXT) if 20 < len(s) < 200][:40])
     passages = natural([model.tokenizer.decode(text[start : start + 300]) for start in (0, 250, 500, 750)])
     return {
@@ -102,7 +124,9 @@ def export(passes: Passes, model: gpt2np.Model, share: int) -> dict:
     masks = np.zeros((len(chosen), model.config.n_layer, *ids.shape, model.config.n_head), bool)
     for mask, index in zip(masks, chosen, strict=True):
         for edit in passes.conditions[index][0].edits:
-            mask[:, real] |= (grid.replaced(edit)["z"][..., None] >> np.arange(model.config.n_head) & 1).astype(bool)
+            mask[:, real] |= (
+                grid.replaced(edit)["z"][..., None] >> np.arange(model.config.n_head) & 1
+            ).astype(bool)
     arrays = {
         "ids": ids,
         "lengths": real.sum(axis=1),

@@ -27,7 +27,10 @@ class Transformers:
             return lambda _, args: hook(args[0].unflatten(-1, (self.n_head, -1))).flatten(-2)
 
         blocks = self.model.transformer.h
-        handles = [blocks[layer].attn.c_proj.register_forward_pre_hook(on_input(hook)) for layer, hook in hooks.items()]
+        handles = [
+            blocks[layer].attn.c_proj.register_forward_pre_hook(on_input(hook))
+            for layer, hook in hooks.items()
+        ]
         hidden = self.model.transformer(ids, use_cache=False).last_hidden_state
         for handle in handles:
             handle.remove()
@@ -43,7 +46,9 @@ class Lens:
 
     def run(self, ids: torch.Tensor, hooks: dict, ends: torch.Tensor | None) -> torch.Tensor | None:
         named = [(f"blocks.{layer}.attn.hook_z", lambda z, hook, f=f: f(z)) for layer, f in hooks.items()]
-        logits = self.model.run_with_hooks(ids, fwd_hooks=named, return_type=None if ends is None else "logits")
+        logits = self.model.run_with_hooks(
+            ids, fwd_hooks=named, return_type=None if ends is None else "logits"
+        )
         return None if ends is None else logits[torch.arange(len(ids)), ends]
 
 
@@ -59,8 +64,13 @@ def sources(peer, work: dict) -> dict[str, torch.Tensor]:
     if "resample" in work["replace"]:
         found["resample"] = all_z(peer, torch.from_numpy(work["corrupt_ids"]))
     if "mean" in work["replace"]:
-        means = [all_z(peer, torch.from_numpy(work[f"references{n}"])).mean(1) for n in range(work["pool"].max() + 1)]
-        found["mean"] = torch.stack([torch.nn.functional.pad(m, (0, 0, 0, 0, 0, ids.shape[1] - m.shape[1])) for m in means], 1)
+        means = [
+            all_z(peer, torch.from_numpy(work[f"references{n}"])).mean(1)
+            for n in range(work["pool"].max() + 1)
+        ]
+        found["mean"] = torch.stack(
+            [torch.nn.functional.pad(m, (0, 0, 0, 0, 0, ids.shape[1] - m.shape[1])) for m in means], 1
+        )
     if work["paths"]:
         found["clean"] = all_z(peer, ids)
     return found
@@ -75,10 +85,20 @@ def hooked_passes(peer, work: dict, donors: dict, batch: int, vocabulary: bool) 
             width, hooks = work["lengths"][rows].max(), {}
             for layer, mask in enumerate(torch.from_numpy(masks[:, rows, :width, :, None])):
                 if mask.any() or (work["paths"] and masks[:layer].any()):
-                    new = 0.0 if replace == "zero" else donors[replace][layer, work["pool"][rows] if replace == "mean" else rows, :width]
+                    new = (
+                        0.0
+                        if replace == "zero"
+                        else donors[replace][layer, work["pool"][rows] if replace == "mean" else rows, :width]
+                    )
                     held = donors["clean"][layer, rows, :width] if work["paths"] else None
-                    hooks[layer] = lambda z, mask=mask, new=new, held=held: torch.where(mask, new, z if held is None else held)
-            logits = peer.run(torch.from_numpy(work["ids"][rows, :width]), hooks, torch.from_numpy(work["lengths"][rows] - 1))
+                    hooks[layer] = lambda z, mask=mask, new=new, held=held: torch.where(
+                        mask, new, z if held is None else held
+                    )
+            logits = peer.run(
+                torch.from_numpy(work["ids"][rows, :width]),
+                hooks,
+                torch.from_numpy(work["lengths"][rows] - 1),
+            )
             if vocabulary:
                 logits.argmax(1), logits.logsumexp(1)
             pair = logits.gather(1, torch.from_numpy(work["answers"][rows]))
@@ -94,7 +114,10 @@ def main(kind: str, name: str, file: str, repeats: str) -> None:
     peer.run(torch.tensor([[1, 2, 3]]), {}, torch.tensor([2]))
     if kind == "plain":
         ids = torch.from_numpy(work["ids"])
-        seconds, logits = timed(lambda: peer.model(ids, use_cache=False, logits_to_keep=1).logits, int(repeats) * workload.extra_repeats)
+        seconds, logits = timed(
+            lambda: peer.model(ids, use_cache=False, logits_to_keep=1).logits,
+            int(repeats) * workload.extra_repeats,
+        )
         values = logits[:, 0, ::50].numpy()
     else:
         (setup,), donors = timed(lambda: sources(peer, work), 1)
@@ -104,10 +127,22 @@ def main(kind: str, name: str, file: str, repeats: str) -> None:
             if name == "study":
                 work |= {key: work[key][STUDY_SHARE] for key in ("masks", "replace", "expected")}
             batch, vocabulary = 1 if kind == "hooks-1" else BATCH, name in ("study", "completeness")
-            seconds, values = timed(lambda: hooked_passes(peer, work, donors, batch, vocabulary), int(repeats))
+            seconds, values = timed(
+                lambda: hooked_passes(peer, work, donors, batch, vocabulary), int(repeats)
+            )
             scale = work["total"] / values.size
-    found = {"startup": startup, "seconds": [setup + each * scale for each in seconds], "share": 1 / scale, "peak": peak_mb()}
-    print(json.dumps(found | {"error": float(np.abs(values - work["expected"]).max()), "rate": sgemm_rate(torch.from_numpy)}))
+    found = {
+        "startup": startup,
+        "seconds": [setup + each * scale for each in seconds],
+        "share": 1 / scale,
+        "peak": peak_mb(),
+    }
+    print(
+        json.dumps(
+            found
+            | {"error": float(np.abs(values - work["expected"]).max()), "rate": sgemm_rate(torch.from_numpy)}
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -29,10 +29,17 @@ def commands(scratch: Path, repeats: int) -> Iterator[list[str]]:
         seconds, costs, peaks = [], [], []
         for _ in range(count):
             rate, folder = float(process(*RATE)), Path(tempfile.mkdtemp(dir=scratch))
-            seconds += timed(lambda words=command, out=folder: process(*GPT2NP, *words.split(), "--out", out), 1)[0]
+            seconds += timed(
+                lambda words=command, out=folder: process(*GPT2NP, *words.split(), "--out", out), 1
+            )[0]
             costs.append(seconds[-1] * rate / 1000)
             peaks.append(json.loads((folder / "run.json").read_bytes())["peak_memory_mb"])
-        yield [f"`gpt2np {command}`", spread(seconds), f"{statistics.median(costs):.3g} TFLOP", f"{max(peaks):.0f} MB"]
+        yield [
+            f"`gpt2np {command}`",
+            spread(seconds),
+            f"{statistics.median(costs):.3g} TFLOP",
+            f"{max(peaks):.0f} MB",
+        ]
         folders[command] = folder
 
     study = folders["study"]
@@ -44,7 +51,9 @@ def commands(scratch: Path, repeats: int) -> Iterator[list[str]]:
     }
     for title, command in quick.items():
         yield [title, spread(timed(lambda command=command: process(*command), 5)[0]), "", ""]
-    compiling = timed(lambda: process(*FIRST_LOGITS, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=scratch)), repeats)[0]
+    compiling = timed(lambda: process(*FIRST_LOGITS, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=scratch)), repeats)[
+        0
+    ]
     yield ["The same, compiling the kernels", spread(compiling), "", ""]
 
 
@@ -63,7 +72,9 @@ def _score(n_prompts: int, n_conditions: int) -> None:
     model, rng = gpt2np.load(), random.Random(0)
     prompts = gpt2np.read_prompts(gpt2np.task("ioi", model.tokenizer, n_prompts), model.tokenizer)
     heads = gpt2np.parse_scope("heads@END", model.config).nodes[72:]
-    conditions = [gpt2np.Condition(gpt2np.Edit(rng.sample(heads, 5), "resample")) for _ in range(n_conditions)]
+    conditions = [
+        gpt2np.Condition(gpt2np.Edit(rng.sample(heads, 5), "resample")) for _ in range(n_conditions)
+    ]
     seconds = timed(lambda: gpt2np.Scorer(model, prompts).score(conditions), 1)[0]
     print(json.dumps({"seconds": seconds, "peak": peak_mb()}))
 

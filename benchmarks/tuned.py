@@ -11,10 +11,14 @@ def _mlp(block, x: torch.Tensor) -> torch.Tensor:
 
 def _qkv(block, x: torch.Tensor) -> torch.Tensor:
     """[3, prompt, head, row, d_head]"""
-    return block.attn.c_attn(block.ln_1(x)).unflatten(-1, (3, block.attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    return (
+        block.attn.c_attn(block.ln_1(x)).unflatten(-1, (3, block.attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    )
 
 
-def _batch(model, ids: torch.Tensor, masks: np.ndarray, is_mean: np.ndarray, means: torch.Tensor) -> tuple[torch.Tensor, np.ndarray]:
+def _batch(
+    model, ids: torch.Tensor, masks: np.ndarray, is_mean: np.ndarray, means: torch.Tensor
+) -> tuple[torch.Tensor, np.ndarray]:
     """END streams [prompt, variant, d_model], and each condition's variant."""
     body = model.transformer
     embedded = body.wte(ids) + body.wpe.weight[: ids.shape[1]]
@@ -27,14 +31,20 @@ def _batch(model, ids: torch.Tensor, masks: np.ndarray, is_mean: np.ndarray, mea
             prefix = _mlp(block, prefix + block.attn.c_proj(z.transpose(1, 2).flatten(2)))
 
         q, k, v = _qkv(block, end)
-        weights = (torch.cat([q @ keys.mT, (q * k).sum(-1, keepdim=True)], -1) / q.shape[-1] ** 0.5).softmax(-1)
-        z = (weights[..., :-1] @ values + weights[..., -1:] * v).transpose(1, 2)  # [prompt, variant, head, d_head]
+        weights = (torch.cat([q @ keys.mT, (q * k).sum(-1, keepdim=True)], -1) / q.shape[-1] ** 0.5).softmax(
+            -1
+        )
+        z = (weights[..., :-1] @ values + weights[..., -1:] * v).transpose(
+            1, 2
+        )  # [prompt, variant, head, d_head]
 
         # Conditions share a row until the first layer at which they differ.
         edits = np.column_stack([variant, is_mean & masks[:, layer].any(1), masks[:, layer]])
         distinct, variant = np.unique(edits, axis=0, return_inverse=True)
         parent, use_mean, replaced = (torch.from_numpy(part) for part in np.split(distinct, [1, 2], axis=1))
-        z = torch.where(replaced.bool()[..., None], means[layer][:, None] * use_mean[..., None], z[:, parent[:, 0]])
+        z = torch.where(
+            replaced.bool()[..., None], means[layer][:, None] * use_mean[..., None], z[:, parent[:, 0]]
+        )
         end = _mlp(block, end[:, parent[:, 0]] + block.attn.c_proj(z.flatten(2)))
     return body.ln_f(end), variant
 
@@ -45,7 +55,9 @@ def tuned_study(model, work: dict, means: torch.Tensor) -> np.ndarray:
         rows = np.flatnonzero(work["lengths"] == length)
         masks = work["masks"][:, :, rows[0], length - 1]  # [condition, layer, head]
         ids, answers = torch.from_numpy(work["ids"][rows, :length]), torch.from_numpy(work["answers"][rows])
-        normed, variant = _batch(model, ids, masks, work["replace"] == "mean", means[:, work["pool"][rows], length - 1])
+        normed, variant = _batch(
+            model, ids, masks, work["replace"] == "mean", means[:, work["pool"][rows], length - 1]
+        )
         for part in np.array_split(np.arange(len(rows)), 4):
             logits = model.lm_head(normed[part])
             logits.argmax(-1), logits.logsumexp(-1)

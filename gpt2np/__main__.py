@@ -1,3 +1,3 @@
-from gpt2np.cli import main
+from gpt2np.cli import start
 
-main(prog_name="gpt2np")
+start()

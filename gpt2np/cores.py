@@ -72,7 +72,9 @@ def map_over_cores(work: Callable[[Item], Outcome], items: Sequence[Item], threa
             yield from map(work, items)
             return
         abandoned = threading.Event()
-        with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "abandoned", abandoned)) as pool:
+        with ThreadPoolExecutor(
+            workers, initializer=setattr, initargs=(_worker, "abandoned", abandoned)
+        ) as pool:
             pending: deque[Future[Outcome]] = deque()
             try:
                 for item in items:

@@ -11,7 +11,12 @@ def main() -> int:
     parser.add_argument("--replay", type=Path, metavar="DIR", help="run this folder's passes again")
     parser.add_argument("--sample", type=int, metavar="N", help="replay only a seeded sample of N passes")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--model", metavar="DIR", default=os.environ.get("GPT2NP_MODEL"), help="the run's model, if it was a folder")
+    parser.add_argument(
+        "--model",
+        metavar="DIR",
+        default=os.environ.get("GPT2NP_MODEL"),
+        help="the run's model, if it was a folder",
+    )
     parser.add_argument("--write-golden", action="store_true", help="write gpt2np/selftest/golden.npz again")
     arguments = parser.parse_args()
     if arguments.replay and not (arguments.replay / "summary.json").is_file():

@@ -20,7 +20,10 @@ def tokenised(hooked: Hooked) -> list[dict]:
     for prompt in PROMPTS:
         ids = hooked.encode(prompt["prompt"])
         answers = [prompt["answer"]] if isinstance(prompt["answer"], str) else prompt["answer"]
-        answer_ids, (s,) = [hooked.encode(f" {word}")[0] for word in answers], hooked.encode(" " + prompt["distractor"])
+        answer_ids, (s,) = (
+            [hooked.encode(f" {word}")[0] for word in answers],
+            hooked.encode(" " + prompt["distractor"]),
+        )
         s1, s2 = (index for index, token in enumerate(ids) if token == s)
         places = {"at_IO": ids.index(answer_ids[0]), "at_S1": s1, "at_S2": s2}
         tokens = {"token_ids": ids, "corrupt_ids": hooked.encode(prompt["corrupt"])}
@@ -28,12 +31,18 @@ def tokenised(hooked: Hooked) -> list[dict]:
     return records
 
 
-def kept_logits(hooked: Hooked, prompts: list[dict], circuit: str, scope: str, replace: str) -> list[torch.Tensor]:
+def kept_logits(
+    hooked: Hooked, prompts: list[dict], circuit: str, scope: str, replace: str
+) -> list[torch.Tensor]:
     """Each prompt's END logits with the scope replaced outside the circuit."""
     found, sites = [], {"z", "mlp"}
     for prompt in prompts:
-        pool = [prompt] if replace == "resample" else [p for p in prompts if p["template"] == prompt["template"]]
-        values = None if replace == "zero" else hooked.mean([{"token_ids": p["corrupt_ids"]} for p in pool], sites)
+        pool = (
+            [prompt] if replace == "resample" else [p for p in prompts if p["template"] == prompt["template"]]
+        )
+        values = (
+            None if replace == "zero" else hooked.mean([{"token_ids": p["corrupt_ids"]} for p in pool], sites)
+        )
         masks = minus(hooked.masks(scope, [prompt]), hooked.masks(circuit, [prompt]))
         found.append(hooked.run([prompt["token_ids"]], [(masks, values)])[0][0])
     return found
@@ -44,7 +53,14 @@ def golden_values(hooked: Hooked) -> dict[str, np.ndarray]:
     ids, prompts = [hooked.encode(text) for text in texts], tokenised(hooked)
     logits = torch.cat([hooked.run([each])[0] for each in ids]).numpy()
     z = hooked.run([prompts[0]["token_ids"]], record={"z"})[1]
-    cases = {"texts": texts, "ids": ids, "prompts": PROMPTS, "circuit": CIRCUIT, "scope": SCOPE, "columns": COLUMNS}
+    cases = {
+        "texts": texts,
+        "ids": ids,
+        "prompts": PROMPTS,
+        "circuit": CIRCUIT,
+        "scope": SCOPE,
+        "columns": COLUMNS,
+    }
     vocabulary = np.arange(0, logits.shape[1], 50, dtype=np.int32)
     values = {
         "cases": np.array(json.dumps(cases)),

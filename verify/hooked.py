@@ -64,8 +64,17 @@ class Hooked:
             elif whole := re.fullmatch(r"([A-Z]+)(\d+)", unit):
                 site, layers, heads = WHOLE_SITES[whole[1]], [int(whole[2])], 0
             else:
-                site, layers, heads = {"heads": "z", "mlps": "mlp", "resid": "resid"}[unit], range(self.n_layer), slice(None)
-            at = torch.zeros(len(prompts), len(prompts[0]["token_ids"]), self.n_head if site in "qkvz" else 1, dtype=torch.bool)
+                site, layers, heads = (
+                    {"heads": "z", "mlps": "mlp", "resid": "resid"}[unit],
+                    range(self.n_layer),
+                    slice(None),
+                )
+            at = torch.zeros(
+                len(prompts),
+                len(prompts[0]["token_ids"]),
+                self.n_head if site in "qkvz" else 1,
+                dtype=torch.bool,
+            )
             for row, prompt in enumerate(prompts):
                 span = token_range(prompt, position)
                 at[row, span.start : span.stop, heads] = True
@@ -73,7 +82,9 @@ class Hooked:
                 found[site, layer] = found.get((site, layer), False) | at
         return found
 
-    def run(self, ids: list[list[int]], patches: list[Patch] = (), record: set[str] = frozenset(), keep: int = 1):
+    def run(
+        self, ids: list[list[int]], patches: list[Patch] = (), record: set[str] = frozenset(), keep: int = 1
+    ):
         """The logits of the last `keep` tokens (0 for all), and the activations of the sites to `record`."""
         seen: Tensors = {}
 
@@ -88,7 +99,9 @@ class Hooked:
             return split.flatten(-2)
 
         def visit_qkv(layer: int, x: torch.Tensor) -> torch.Tensor:
-            return torch.cat([visit(site, layer, part) for site, part in zip("qkv", x.chunk(3, -1), strict=True)], -1)
+            return torch.cat(
+                [visit(site, layer, part) for site, part in zip("qkv", x.chunk(3, -1), strict=True)], -1
+            )
 
         hooks = []
         for n, block in enumerate(self.model.transformer.h):
@@ -128,7 +141,9 @@ class Hooked:
         sd = (sum(outputs.values()).var(correction=0) + norm.eps).sqrt()
         normed = {part: (x - x.mean()) / sd * norm.weight for part, x in outputs.items()}
         normed["final norm bias"] = norm.bias.double()
-        readout = vocabulary[prompt["answer_ids"]].double().mean(0) - vocabulary[prompt["distractor_ids"]].double().mean(0)
+        readout = vocabulary[prompt["answer_ids"]].double().mean(0) - vocabulary[
+            prompt["distractor_ids"]
+        ].double().mean(0)
         return {part: float(x @ readout) for part, x in normed.items()}
 
 

@@ -20,7 +20,9 @@ Outcomes = Iterator[tuple[str, bool]]
 
 
 def _gap(ours: list, theirs: list) -> float:
-    return float(np.max([np.abs(np.asarray(a) - np.asarray(b)).max() for a, b in zip(ours, theirs, strict=True)]))
+    return float(
+        np.max([np.abs(np.asarray(a) - np.asarray(b)).max() for a, b in zip(ours, theirs, strict=True)])
+    )
 
 
 def within(name: str, gap: float) -> tuple[str, bool]:
@@ -33,9 +35,14 @@ def beyond(name: str, gap: float) -> tuple[str, bool]:
 
 def forward_pass(model: gpt2np.Model, hooked: Hooked, lengths: tuple[int, ...]) -> Outcomes:
     texts = [*TEXTS, LONG_TEXT]
-    yield f"token ids of {len(texts)} texts", all(list(model.tokenizer.encode(t)) == hooked.encode(t) for t in texts)
+    yield (
+        f"token ids of {len(texts)} texts",
+        all(list(model.tokenizer.encode(t)) == hooked.encode(t) for t in texts),
+    )
     short = [hooked.encode(text) for text in TEXTS]
-    gap = _gap([model.start([ids]).row_logits() for ids in short], [hooked.run([ids], keep=0)[0][0] for ids in short])
+    gap = _gap(
+        [model.start([ids]).row_logits() for ids in short], [hooked.run([ids], keep=0)[0][0] for ids in short]
+    )
     yield within("every logit at every position of the short texts", gap)
     ids = [*short, *(hooked.encode(LONG_TEXT)[:length] for length in lengths)]
     theirs = [hooked.run([each])[0][0] for each in ids]
@@ -56,8 +63,14 @@ def float32_floor(model: gpt2np.Model) -> Outcomes:
         exact = double.run([ids], keep=0)[0][0].numpy()
         passes = model.start([ids]).row_logits(), single.run([ids], keep=0)[0][0].numpy()
         ours, theirs = (np.abs(logits - exact).max(axis=1) for logits in passes)
-        ours_told, theirs_told = (f"median {np.median(e):.1e}, worst {e.max():.1e}, {(e > TOLERANCE).sum()} over 1e-3" for e in (ours, theirs))
-        yield f"1,024 positions of {name} text against float64: ours {ours_told}; PyTorch {theirs_told}", ours.mean() <= 3 * theirs.mean()
+        ours_told, theirs_told = (
+            f"median {np.median(e):.1e}, worst {e.max():.1e}, {(e > TOLERANCE).sum()} over 1e-3"
+            for e in (ours, theirs)
+        )
+        yield (
+            f"1,024 positions of {name} text against float64: ours {ours_told}; PyTorch {theirs_told}",
+            ours.mean() <= 3 * theirs.mean(),
+        )
 
 
 def sites(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
@@ -73,7 +86,9 @@ def sites(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
             scale = max(1, np.abs(theirs).max() / 100) if site in ("resid", "mlp", "attn_out") else 1
             gaps[site] = max(gaps.get(site, 0), _gap([ours], [theirs]) / scale)
             if site == "z":
-                gaps["pattern"] = max(gaps.get("pattern", 0), _gap([run.pattern(layer)], [patterns[layer][0].transpose(0, 1)]))
+                gaps["pattern"] = max(
+                    gaps.get("pattern", 0), _gap([run.pattern(layer)], [patterns[layer][0].transpose(0, 1)])
+                )
     yield within("every head's output", gaps.pop("z"))
     yield within(f"{', '.join(gaps)} (values over 100 in proportion)", max(gaps.values()))
 
@@ -84,7 +99,9 @@ def replacements(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
         run, donors = model.start(ours, at="END"), model.start([prompt.corrupt for prompt in ours], at="END")
         for layer in range(model.config.n_layer):
             dropped = [head for head in range(12) if (layer, head) not in ((8, 6), (8, 10), (9, 9))]
-            mean = (donors.z(layer) + np.roll(donors.z(layer), 2, axis=0)) / 2  # the two prompts of each template
+            mean = (
+                donors.z(layer) + np.roll(donors.z(layer), 2, axis=0)
+            ) / 2  # the two prompts of each template
             run.z(layer)[:, dropped] = mean[:, dropped] if replace == "mean" else 0
         wanted = golden.kept_logits(hooked, theirs, "L8H6@END L8H10@END L9H9@END", "heads@END", replace)
         yield within(f"every logit, {replace} by assignment", _gap(run.logits(), wanted))
@@ -99,7 +116,9 @@ def replacements(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
         scope = gpt2np.parse_scope("heads,mlps", model.config).nodes
         gpt2np.Scorer(model, ours, metric=keep).score([Condition(Edit(scope, replace, spare=CIRCUIT))])
         wanted = golden.kept_logits(hooked, theirs, CIRCUIT, "heads,mlps", replace)
-        yield within(f"every logit, {replace} through the planner", _gap([logits[p.row] for p in ours], wanted))
+        yield within(
+            f"every logit, {replace} through the planner", _gap([logits[p.row] for p in ours], wanted)
+        )
 
 
 def faults_are_caught(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
@@ -108,7 +127,9 @@ def faults_are_caught(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
     z = run.z(9)
     z[:, [8, 9]] = z[:, [9, 8]]
     yield beyond("a swapped head", _gap(run.logits(), hooked.run([ids])[0]))
-    yield beyond("the exact GELU", _gap(model.logits([ids]), Hooked(activation_function="gelu").run([ids])[0]))
+    yield beyond(
+        "the exact GELU", _gap(model.logits([ids]), Hooked(activation_function="gelu").run([ids])[0])
+    )
 
 
 def run_folders(model: gpt2np.Model, hooked: Hooked, scratch: Path) -> Outcomes:
@@ -124,29 +145,54 @@ def run_folders(model: gpt2np.Model, hooked: Hooked, scratch: Path) -> Outcomes:
         "the study": (lambda out: gpt2np.run_study(model, out=out), 200),
         "an audit of heads and MLPs": (audit(CIRCUIT, tests="faithfulness,minimality"), None),
         "an audit in three scopes, with BOS and KL": (
-            audit("L9H9@END L8H6@END", scope=["heads", "heads@END", "heads@S2..END,mlps@END"], bos=True, metric="kl", random_circuits=1),
+            audit(
+                "L9H9@END L8H6@END",
+                scope=["heads", "heads@END", "heads@S2..END,mlps@END"],
+                bos=True,
+                metric="kl",
+                random_circuits=1,
+            ),
             None,
         ),
         "the IOI circuit's four tests": (audit("ioi"), 150),
         "an audit with sets of answers": (
-            lambda out: gpt2np.audit(model, years, "L9H1@END MLP10@END MLP0@YY", metric="prob-diff", tests="faithfulness", out=out),
+            lambda out: gpt2np.audit(
+                model, years, "L9H1@END MLP10@END MLP0@YY", metric="prob-diff", tests="faithfulness", out=out
+            ),
             None,
         ),
         "a sweep with direct attribution": (sweep("heads@END,mlps@END", direct=True), 100),
-        "a sweep of the residual stream, restoring": (sweep("resid", restore=True, each_position=True, bos=True), 100),
-        "a sweep of q, k, v and projections": (sweep("L9H9.q@END L9H9.k L8H6.v@S2 ATTN9@END RESID5@S2", replace="mean"), None),
+        "a sweep of the residual stream, restoring": (
+            sweep("resid", restore=True, each_position=True, bos=True),
+            100,
+        ),
+        "a sweep of q, k, v and projections": (
+            sweep("L9H9.q@END L9H9.k L8H6.v@S2 ATTN9@END RESID5@S2", replace="mean"),
+            None,
+        ),
         "paths to the logits": (sweep(senders, to="logits"), None),
         "paths to receivers": (sweep(senders, to="L9H9.q@END L8H6.v@S2 L10H7.k", replace="mean"), None),
         "paths restored": (sweep(senders, to="L9H9.q@END", restore=True, metric="kl"), None),
-        "a search": (lambda out: gpt2np.search(model, PROMPTS, scope="heads@END", replace="mean", size=3, out=out), None),
+        "a search": (
+            lambda out: gpt2np.search(model, PROMPTS, scope="heads@END", replace="mean", size=3, out=out),
+            None,
+        ),
     }
     for number, (name, (make, sample)) in enumerate(runs.items()):
         result = make(scratch / str(number))
         replayed = Replay(result.folder, hooked).run(sample)
-        yield f"replay of {name}: {replayed}", replayed.agrees and result.controls_hold and bool(gpt2np.check_run(result.folder))
+        yield (
+            f"replay of {name}: {replayed}",
+            replayed.agrees and result.controls_hold and bool(gpt2np.check_run(result.folder)),
+        )
 
     table = scratch / "1" / "scores.csv"
-    table.write_text(table.read_text().replace(",mean,", ",X,").replace(",resample,", ",mean,").replace(",X,", ",resample,"))
+    table.write_text(
+        table.read_text()
+        .replace(",mean,", ",X,")
+        .replace(",resample,", ",mean,")
+        .replace(",X,", ",resample,")
+    )
     yield "a replay of swapped labels must be caught", not Replay(table.parent, hooked).run(40).agrees
 
 

@@ -21,14 +21,18 @@ def _attribute(model: Model, prompts: Sequence[Prompt]) -> dict[str, np.ndarray]
     outputs = [(run.z(layer).copy(), run.mlp(layer).copy()) for layer in range(model.config.n_layer)]
 
     # The final norm is linear once its scale is known, so it folds into the direction that is read out.
-    unembedding = np.stack([answer_direction(weights, p.answers) - answer_direction(weights, p.distractors) for p in prompts])
+    unembedding = np.stack(
+        [answer_direction(weights, p.answers) - answer_direction(weights, p.distractors) for p in prompts]
+    )
     scale = 1 / np.sqrt(run.last_resid().var(axis=1, dtype=np.float64, keepdims=True) + norm.epsilon)
     direction = unembedding * norm.gain * scale  # [prompt, d_model]
     direction -= direction.mean(axis=1, keepdims=True)
 
     parts = {"embedding": (embedding * direction).sum(axis=1)}
     for layer, (w, (z, mlp)) in enumerate(zip(weights.layers, outputs, strict=True)):
-        heads = (z * (direction.astype(np.float32) @ w.attn_out.weight.T).reshape(z.shape)).sum(axis=2, dtype=np.float64)
+        heads = (z * (direction.astype(np.float32) @ w.attn_out.weight.T).reshape(z.shape)).sum(
+            axis=2, dtype=np.float64
+        )
         parts |= {f"L{layer}H{head}": column for head, column in enumerate(heads.T)}
         parts[f"attention bias {layer}"] = direction @ w.attn_out.bias
         parts[f"MLP{layer}"] = (mlp * direction).sum(axis=1)

@@ -70,7 +70,9 @@ class Audit:
 
         # Each test has its own generator, so that leaving one out does not change the others.
         self.rng = {test: random.Random(f"{test} {setup.seed}") for test in TESTS}
-        self.knockouts, self.tries = plan_knockouts(circuit, len(self.replacements), budget, self.rng["completeness"])
+        self.knockouts, self.tries = plan_knockouts(
+            circuit, len(self.replacements), budget, self.rng["completeness"]
+        )
         self.tries *= "completeness" in self.tests
         has_heads = any(node.site == "z" for node in circuit.nodes)
         draws = random_circuits if "random" in self.tests and has_heads else 0
@@ -79,7 +81,10 @@ class Audit:
             f"random-{draw}": matched_circuit(circuit.nodes, model.config.n_head, self.rng["random"])
             for draw in range(draws)
         }
-        self.wanted = {each: [named for trial in self.trials if trial.scope == each for named in self._systems(trial)] for each in self.scopes}
+        self.wanted = {
+            each: [named for trial in self.trials if trial.scope == each for named in self._systems(trial)]
+            for each in self.scopes
+        }
         distinct = {condition for wanted in self.wanted.values() for _, condition in wanted}
         self.n_conditions = len(distinct) + 2 * self.tries * len(self.scopes)
         setup.require_room(self.n_conditions)
@@ -110,7 +115,9 @@ class Audit:
         setup.announce(self.n_conditions, len(setup.prompts), "up to " * bool(self.tries))
         with recorder.stage("passes and controls"):
             for scope, wanted in self.wanted.items():
-                checks = Controls(scope.nodes, self.circuit.nodes, self.replacements, frozenset(control_samples))
+                checks = Controls(
+                    scope.nodes, self.circuit.nodes, self.replacements, frozenset(control_samples)
+                )
                 controls += [{"scope": scope.name} | record for record in passes.run(wanted, checks)]
 
         knockouts = dict.fromkeys(self.trials, self.knockouts)
@@ -119,7 +126,9 @@ class Audit:
             with recorder.stage("greedy search"):
                 for trial in (trial for trial in self.trials if trial.replace == searched):
                     found = greedy_search(passes, trial, self.groups[0], self.tries, self.rng["completeness"])
-                    knockouts[trial] = self.knockouts | {K: how for K, how in found.items() if K not in self.knockouts}
+                    knockouts[trial] = self.knockouts | {
+                        K: how for K, how in found.items() if K not in self.knockouts
+                    }
 
         with recorder.stage("figures"):
             # Templated prompts are not independent, so their figures are always given by template too.
@@ -127,11 +136,17 @@ class Audit:
             by_template = 1 < len(templates) <= MOST_TEMPLATES_SHOWN and "template" not in self.by
             groups = self.groups + make_groups(setup.prompts, ["template"] * by_template)[1:]
             trials = self.trials
-            figures: Record = {"faithfulness": [faithfulness(passes, t, g, self.paired) for t in trials for g in groups]}
+            figures: Record = {
+                "faithfulness": [faithfulness(passes, t, g, self.paired) for t in trials for g in groups]
+            }
             if "completeness" in self.tests:
-                figures["completeness"] = [completeness(passes, t, knockouts[t], g) for t in trials for g in self.groups]
+                figures["completeness"] = [
+                    completeness(passes, t, knockouts[t], g) for t in trials for g in self.groups
+                ]
             if "minimality" in self.tests:
-                figures["minimality"] = [record for t in trials for record in minimality(passes, t, self.circuit)]
+                figures["minimality"] = [
+                    record for t in trials for record in minimality(passes, t, self.circuit)
+                ]
             if self.rivals:
                 figures["random"] = [rank_among(passes, t, self.rivals) for t in trials]
                 figures["circuits"] = {name: spell(nodes) for name, nodes in self.rivals.items()}

@@ -27,7 +27,9 @@ def pairs(trial: Trial, knockouts: Iterable[Nodes]) -> Iterator[Named]:
         yield trial.kept(knockout)
 
 
-def plan_knockouts(circuit: Circuit, replacements: int, budget: int | None, rng: random.Random) -> tuple[Knockouts, int]:
+def plan_knockouts(
+    circuit: Circuit, replacements: int, budget: int | None, rng: random.Random
+) -> tuple[Knockouts, int]:
     """The knockouts to try under every replacement, and how many more a greedy search may try.
 
     The budget is in conditions: a knockout costs two under each replacement.
@@ -39,7 +41,9 @@ def plan_knockouts(circuit: Circuit, replacements: int, budget: int | None, rng:
     for _ in range(RANDOM_SUBSETS):
         if subset := tuple(node for node in nodes if rng.random() < 0.5):
             fixed.setdefault(subset, "random")
-    one_search = sum(min(GREEDY_CANDIDATES, len(nodes) - step) for step in range(min(GREEDY_STEPS, len(nodes))))
+    one_search = sum(
+        min(GREEDY_CANDIDATES, len(nodes) - step) for step in range(min(GREEDY_STEPS, len(nodes)))
+    )
     if budget is None:
         return {(): "none"} | fixed, one_search
     # The search is left enough for one whole run, or else half of the budget.
@@ -71,7 +75,9 @@ def greedy_search(passes: Passes, trial: Trial, everyone: Group, tries: int, rng
         passes.run(pairs(trial, candidates))
         tried |= dict.fromkeys(candidates, "greedy")
         tries -= len(candidates)
-        knockout = max(candidates, key=lambda candidate: incompleteness(passes, trial, candidate, everyone)["G"])
+        knockout = max(
+            candidates, key=lambda candidate: incompleteness(passes, trial, candidate, everyone)["G"]
+        )
         if len(knockout) == min(GREEDY_STEPS, len(trial.circuit)):
             knockout = ()
     return tried

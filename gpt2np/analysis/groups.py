@@ -31,11 +31,15 @@ def make_groups(prompts: Sequence[Prompt], by: Iterable[str]) -> list[Group]:
     known = list(dict.fromkeys(column for prompt in prompts for column in prompt.columns))
     for column in by:
         if column not in known:
-            raise InputError(f"there is no column {quote(column)} to group by; the prompts have {abridge(known) or 'none'}")
+            raise InputError(
+                f"there is no column {quote(column)} to group by; the prompts have {abridge(known) or 'none'}"
+            )
         members: dict[str, list[int]] = {}
         for sample, prompt in enumerate(prompts):
             members.setdefault(prompt.columns.get(column, ""), []).append(sample)
         if len(members) > MAX_GROUPS:
-            raise InputError(f"{quote(column)} has {len(members):,} values, over the limit of {MAX_GROUPS} groups")
+            raise InputError(
+                f"{quote(column)} has {len(members):,} values, over the limit of {MAX_GROUPS} groups"
+            )
         groups += [Group(column, value, np.array(samples)) for value, samples in members.items()]
     return groups

@@ -10,7 +10,10 @@ from gpt2np.runs.result import Record
 
 def _classmates(circuit: Circuit) -> dict[Node, Nodes]:
     classes = circuit.classes
-    return {node: tuple(other for other in classes[name] if other != node) for node, name in circuit.class_of.items()}
+    return {
+        node: tuple(other for other in classes[name] if other != node)
+        for node, name in circuit.class_of.items()
+    }
 
 
 def minimality_systems(trial: Trial, circuit: Circuit) -> Iterator[Named]:

@@ -66,7 +66,11 @@ class Passes:
         """Run the conditions that have not been run yet. Returns the controls' records."""
         named = dict(wanted)
         self.conditions |= named
-        if not (new := [condition for condition in dict.fromkeys(named.values()) if condition not in self._columns]):
+        if not (
+            new := [
+                condition for condition in dict.fromkeys(named.values()) if condition not in self._columns
+            ]
+        ):
             return []
         scores = self.scorer.score(new, self.vocabulary, controls, self.allow_missing)
         for index, (condition, values) in enumerate(zip(new, scores.values, strict=True)):
@@ -93,4 +97,7 @@ class Passes:
     def tables(self, rivals: str) -> dict[str, ScoreTable]:
         """The run's own circuit in "scores", and any others in a table of the given name."""
         names = {label: rivals if label.circuit else "scores" for label in self.conditions}
-        return {name: self.table(label for label in names if names[label] == name) for name in dict.fromkeys(names.values())}
+        return {
+            name: self.table(label for label in names if names[label] == name)
+            for name in dict.fromkeys(names.values())
+        }

@@ -27,7 +27,9 @@ def rank_among(passes: Passes, trial: Trial, rivals: Mapping[str, Nodes]) -> Rec
     records: list[Record] = []
     for name, nodes in rivals.items():
         D = passes.values(trial.rival(name, nodes))
-        records.append({"name": name, "F": float(D.mean()), "R": residual(model, D), "overlap": len(heads & {*nodes})})
+        records.append(
+            {"name": name, "F": float(D.mean()), "R": residual(model, D), "overlap": len(heads & {*nodes})}
+        )
     return {
         **trial.heading,
         "R": claim,

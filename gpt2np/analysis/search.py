@@ -70,7 +70,12 @@ def _point(passes: Passes, trial: Trial, system: Named, group: Group) -> Record:
     named = (trial.full(), system, trial.kept(trial.circuit))
     model, D, empty = (passes.values(each)[group.samples] for each in named)
     top1 = int(passes.top1_is_answer(system)[group.samples].sum())
-    return {"F": float(D.mean()), "R": residual(model, D), "recovered": ratio(D - empty, model - empty), "top1": top1}
+    return {
+        "F": float(D.mean()),
+        "R": residual(model, D),
+        "recovered": ratio(D - empty, model - empty),
+        "top1": top1,
+    }
 
 
 def search(
@@ -93,7 +98,9 @@ def search(
     within = parse_scope(first.scope if scope is None else scope, model.config)
     origin = within.nodes if prune and start is None else first.nodes
     if size is not None and not (1 <= size <= len(origin) if prune else max(len(origin), 1) <= size):
-        raise InputError(f"cannot {'prune' if prune else 'grow'} a circuit of {len(origin)} nodes to --size {size}")
+        raise InputError(
+            f"cannot {'prune' if prune else 'grow'} a circuit of {len(origin)} nodes to --size {size}"
+        )
     setup = Setup(model, prompts, first.nodes + within.nodes, options)
     require_in_scope(first.nodes, within, setup.prompts)
     setup.prompts[:], split_by = split_prompts(setup.prompts, setup.seed)
@@ -101,7 +108,12 @@ def search(
     scorer, dev_scorer = _scorers(setup, replace)
     setup.require_room(len(within.nodes))
     chosen = {"start": None if start is None else spell(first.nodes), "prune": prune, "size": size}
-    settings = {"scopes": [within.name], "replacements": [replace], "by": ["split"], "split_by": split_by} | chosen
+    settings = {
+        "scopes": [within.name],
+        "replacements": [replace],
+        "by": ["split"],
+        "split_by": split_by,
+    } | chosen
     flags = {"scope": within.name, "replace": replace} | chosen
     recorder = setup.begin("search", scorer, settings, flags, ["search", "curve", "figures"])
 
@@ -114,16 +126,26 @@ def search(
             most = size or len(origin) + MOST_NODES_GROWN
             walk = steps.grow(dev.judge, origin, within.nodes, most, target, R_empty)
         fixed = () if prune else origin
-        ranked = fixed + dev.by_single_effect(tuple(n for n in (origin if prune else within.nodes) if n not in fixed))
+        ranked = fixed + dev.by_single_effect(
+            tuple(n for n in (origin if prune else within.nodes) if n not in fixed)
+        )
 
     rng, rivals = random.Random(f"random {setup.seed}"), {}
     for circuit in walk.circuits:
         rivals[f"search-{len(circuit)}"], rivals[f"top-{len(circuit)}"] = circuit, ranked[: len(circuit)]
         for draw in range(RANDOM_PER_SIZE):
-            rivals[f"random-{len(circuit)}-{draw}"] = matched_circuit(circuit, model.config.n_head, rng, fixed)
+            rivals[f"random-{len(circuit)}-{draw}"] = matched_circuit(
+                circuit, model.config.n_head, rng, fixed
+            )
     found = Circuit({node: first.class_of.get(node, str(node)) for node in walk.circuits[-1]})
-    trial, paired, passes = Trial(found.nodes, within, replace), "resample" in setup.allowed_replacements, Passes(scorer)
-    wanted = dict(itertools.chain(systems(trial, paired).values(), itertools.starmap(trial.rival, rivals.items())))
+    trial, paired, passes = (
+        Trial(found.nodes, within, replace),
+        "resample" in setup.allowed_replacements,
+        Passes(scorer),
+    )
+    wanted = dict(
+        itertools.chain(systems(trial, paired).values(), itertools.starmap(trial.rival, rivals.items()))
+    )
     with recorder.stage("curve"):
         setup.announce(len(set(wanted.values())), len(setup.prompts), "the curve, on dev and test: ")
         passes.run(wanted.items())
@@ -132,7 +154,10 @@ def search(
         groups = make_groups(setup.prompts, ["split"])
         curve = [
             {"name": name, "method": name.partition("-")[0], "size": len(nodes)}
-            | {str(group.group): _point(passes, trial, trial.rival(name, nodes), group) for group in groups[1:]}
+            | {
+                str(group.group): _point(passes, trial, trial.rival(name, nodes), group)
+                for group in groups[1:]
+            }
             for name, nodes in rivals.items()
         ]
         figures = {

@@ -40,7 +40,11 @@ class Options(TypedDict, total=False):
 
 def choose(given: str | Iterable[str], allowed: Sequence[str], what: str) -> list[str]:
     """A list such as "zero,mean", checked and without repeats."""
-    words = [word.lower() for item in ([given] if isinstance(given, str) else given) for word in item.replace(",", " ").split()]
+    words = [
+        word.lower()
+        for item in ([given] if isinstance(given, str) else given)
+        for word in item.replace(",", " ").split()
+    ]
     for word in words or [""]:
         if word not in allowed:
             raise InputError(f"{quote(word)} is not a {what}; use {', '.join(allowed)}")
@@ -55,9 +59,15 @@ class Setup:
         self.metric, self.seed = options.get("metric", "logit-diff"), options.get("seed", 0)
         metric_name(self.metric)
         self.source_name = os.path.basename(source) if isinstance(source, str | os.PathLike) else None
-        reading: Record = {name: options.get(name, False) for name in ("bos", "exact_answers", "skip_bad_rows")}
-        self.prompts = read_prompts(source, model.tokenizer, needs=[node.position for node in nodes], **reading)
-        self.references = read_references(options.get("reference"), self.prompts, model.tokenizer, reading["skip_bad_rows"])
+        reading: Record = {
+            name: options.get(name, False) for name in ("bos", "exact_answers", "skip_bad_rows")
+        }
+        self.prompts = read_prompts(
+            source, model.tokenizer, needs=[node.position for node in nodes], **reading
+        )
+        self.references = read_references(
+            options.get("reference"), self.prompts, model.tokenizer, reading["skip_bad_rows"]
+        )
         self._bar: tqdm | None = None
         self.passes_run = 0
 
@@ -74,21 +84,33 @@ class Setup:
                 "there is nothing to replace with: give every prompt a corrupt pair, "
                 "or --reference FILE, or ask for --replace zero"
             )
-        first, *others = choose(self.allowed_replacements[-1] if given is None else given, REPLACEMENTS, "replacement")
+        first, *others = choose(
+            self.allowed_replacements[-1] if given is None else given, REPLACEMENTS, "replacement"
+        )
         if others:
             raise InputError("this takes one replacement at a time")
         return first
 
     def scorer(self) -> Scorer:
-        return Scorer(self.model, self.prompts, self.references, self.metric, self.options.get("threads"), self.advance)
+        return Scorer(
+            self.model, self.prompts, self.references, self.metric, self.options.get("threads"), self.advance
+        )
 
-    def begin(self, kind: str, scorer: Scorer, settings: Record, flags: Record, stages: list[str]) -> Recorder:
+    def begin(
+        self, kind: str, scorer: Scorer, settings: Record, flags: Record, stages: list[str]
+    ) -> Recorder:
         """Claim the folder. Everything that can be refused has been by now."""
         model, identity = self.model, self.model.identity
         if kind != "study":
             reference = "references.jsonl" if self.references and scorer.pools else None
             metric = None if scorer.metric_name in ("logit-diff", "custom") else scorer.metric_name
-            flags = {"prompts": "prompts.jsonl", "reference": reference, **flags, "metric": metric, "seed": self.seed or None}
+            flags = {
+                "prompts": "prompts.jsonl",
+                "reference": reference,
+                **flags,
+                "metric": metric,
+                "seed": self.seed or None,
+            }
         revision = f"@{identity.revision}" if identity.revision else ""
         flags = flags | {"model": None if identity.pinned else identity.name + revision}
         info = {
@@ -133,7 +155,12 @@ class Setup:
         self._bar = None
 
     def result(
-        self, recorder: Recorder, scorer: Scorer, figures: Record, tables: dict[str, ScoreTable], circuit: Circuit | None = None
+        self,
+        recorder: Recorder,
+        scorer: Scorer,
+        figures: Record,
+        tables: dict[str, ScoreTable],
+        circuit: Circuit | None = None,
     ) -> Result:
         self.close_bar()
         tokenizer, pools = self.model.tokenizer, scorer.pools
@@ -141,7 +168,12 @@ class Setup:
         mentioned = {
             token
             for prompt in (*self.prompts, *references)
-            for token in (*prompt.tokens, *(prompt.corrupt_tokens or ()), *prompt.answers, *prompt.distractors)
+            for token in (
+                *prompt.tokens,
+                *(prompt.corrupt_tokens or ()),
+                *prompt.answers,
+                *prompt.distractors,
+            )
         }
         for table in tables.values():
             mentioned.update(np.unique(table.columns.get("top1", [])).tolist())
@@ -149,8 +181,11 @@ class Setup:
             "kind": recorder.info["kind"],
             "metric": scorer.metric_name,
             "prompts": len(self.prompts),
-            "passes": len(self.prompts) * sum(len(table.labels) for name, table in tables.items() if name != "direct"),
-            "circuit": [{"node": str(node), "class": name} for node, name in circuit.class_of.items()] if circuit else [],
+            "passes": len(self.prompts)
+            * sum(len(table.labels) for name, table in tables.items() if name != "direct"),
+            "circuit": [{"node": str(node), "class": name} for node, name in circuit.class_of.items()]
+            if circuit
+            else [],
             **figures,
             "pools": pools.as_records() if pools else [],
         }

@@ -26,7 +26,9 @@ def split_prompts(prompts: Sequence[Prompt], seed: int) -> tuple[list[Prompt], s
             for prompt, key in zip(prompts, keys, strict=True)
         ]
     if len({prompt.columns["split"] for prompt in split}) < 2:
-        raise InputError("a search needs at least one dev prompt to choose on and one test prompt to report on")
+        raise InputError(
+            "a search needs at least one dev prompt to choose on and one test prompt to report on"
+        )
     return split, how
 
 
@@ -36,4 +38,8 @@ def hidden_from_dev(prompts: Sequence[Prompt], references: Sequence[Prompt], fro
     for prompt in prompts if from_file else ():
         texts[prompt.columns["split"]] |= {prompt.tokens, prompt.corrupt_tokens}
     only_test = texts["test"] - texts["dev"]
-    return {i for i, reference in enumerate(references) if reference.columns.get("split") == "test" or reference.tokens in only_test}
+    return {
+        i
+        for i, reference in enumerate(references)
+        if reference.columns.get("split") == "test" or reference.tokens in only_test
+    }

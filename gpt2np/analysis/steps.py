@@ -20,7 +20,7 @@ SHORTLIST, STEPS_PER_SCAN = 16, 4
 @dataclass(frozen=True)
 class Walk:
     circuits: list[Nodes]  # every step, from the first to the last
-    stop: str  # "size", "target", "limit", "no gain" or "no signal"
+    stop: str  # "size", "target", "limit", "short", "no gain" or "no signal"
 
 
 def grow(judge: Judge, start: Nodes, pool: Nodes, size: int, target: float | None, R_empty: float) -> Walk:
@@ -28,7 +28,7 @@ def grow(judge: Judge, start: Nodes, pool: Nodes, size: int, target: float | Non
     circuits, R = [start], judge([start])[0]
     shortlist: list = []
     age = 0
-    while target is None or R > target * R_empty:
+    while target is None or target * R_empty < R:
         circuit = circuits[-1]
         scanning = not shortlist or age >= STEPS_PER_SCAN
         candidates = [node for node in pool if node not in circuit] if scanning else shortlist
@@ -55,13 +55,19 @@ def prune(judge: Judge, start: Nodes, size: int, target: float | None, R_empty: 
         alone = judge([tuple(other for other in circuit if other != node) for node in circuit])
         weakest = [circuit[index] for index in np.argsort(alone, kind="stable")]
         shares = (0.75, 0.5, 0.35, 0.25, 0.17, 0.1)
-        counts = sorted({min(max(1, int(share * len(circuit))), len(circuit) - size) for share in shares} | {1})
+        counts = sorted(
+            {min(max(1, int(share * len(circuit))), len(circuit) - size) for share in shares} | {1}
+        )
         options = [tuple(node for node in circuit if node not in weakest[:count]) for count in counts]
         scores = judge(options)
         allowed = [i for i, score in enumerate(scores) if target is None or score <= target * R_empty]
-        chosen = [i for i in allowed if scores[i] - R <= CHEAP_LOSS * R_empty or counts[i] <= max(1, len(circuit) // 10)]
+        chosen = [
+            i
+            for i in allowed
+            if scores[i] - R <= CHEAP_LOSS * R_empty or counts[i] <= max(1, len(circuit) // 10)
+        ]
         if not chosen:
-            return Walk(circuits, "target")
+            return Walk(circuits, "target" if target is None or target * R_empty >= R else "short")
         circuits.append(options[chosen[-1]])
         R = scores[chosen[-1]]
     return Walk(circuits, "size" if target is None else "target")

@@ -42,7 +42,9 @@ def _by_token_index(nodes: Nodes, prompts: Sequence[Prompt]) -> Nodes:
     for position in {node.position for node in nodes}:
         indices = sorted({index - prompt.bos for prompt in prompts for index in prompt.span(position)})
         places[position] = [parse_position("BOS" if index < 0 else index) for index in indices]
-    return tuple(dict.fromkeys(node._replace(position=place) for node in nodes for place in places[node.position]))
+    return tuple(
+        dict.fromkeys(node._replace(position=place) for node in nodes for place in places[node.position])
+    )
 
 
 def sweep(
@@ -77,13 +79,17 @@ def sweep(
 
     def patched(node: Node) -> Named:
         edit = Edit([node], CLEAN if restore else replace)
-        condition = Condition(edit, corrupt=restore) if to is None else path_patch(edit, base[1], heads, receivers)
+        condition = (
+            Condition(edit, corrupt=restore) if to is None else path_patch(edit, base[1], heads, receivers)
+        )
         return base[0]._replace(replace="restore" if restore else replace, knockout=str(node)), condition
 
     systems = {node: patched(node) for node in swept}
     to = None if to is None else spell(receivers) or "logits"
     switches = {"to": to, "restore": restore, "each_position": each_position, "direct": direct}
-    flags = {"nodes": scope.name, "replace": replace} | {name.replace("_", "-"): on for name, on in switches.items()}
+    flags = {"nodes": scope.name, "replace": replace} | {
+        name.replace("_", "-"): on for name, on in switches.items()
+    }
     settings = {"scopes": [scope.name], "replacements": [replace]} | switches
     recorder = setup.begin("sweep", scorer, settings, flags, ["passes", "figures"])
 
@@ -96,19 +102,28 @@ def sweep(
             tables["direct"] = direct_attribution(model, setup.prompts, scorer.threads)
 
     with recorder.stage("figures"):
-        figures: Record = {"baseline": {label.system: float(passes.values((label, c)).mean()) for label, c in (clean, base)}}
+        figures: Record = {
+            "baseline": {label.system: float(passes.values((label, c)).mean()) for label, c in (clean, base)}
+        }
         parts: dict[str, float] = {}
         if direct:
             means = tables["direct"]["logit_diff"].mean(axis=1, dtype=np.float64).tolist()
             parts = dict(zip(map(str, tables["direct"].labels), means, strict=True))
             figures["direct"] = {"total": sum(means), "parts": parts}
         # A token index is averaged over the prompts that are long enough to have it.
-        having = {at: np.array([bool(p.span(at)) for p in setup.prompts]) for at in {node.position for node in swept}}
+        having = {
+            at: np.array([bool(p.span(at)) for p in setup.prompts])
+            for at in {node.position for node in swept}
+        }
         figures["sweep"] = []
         for node, system in systems.items():
             D, unpatched = (passes.values(each)[having[node.position]] for each in (system, base))
             record = {"node": str(node), scorer.metric_name.replace("-", "_"): float(D.mean())}
-            record |= {"effect": float((D - unpatched).mean()), "sd": float((D - unpatched).std()), "prompts": len(D)}
+            record |= {
+                "effect": float((D - unpatched).mean()),
+                "sd": float((D - unpatched).std()),
+                "prompts": len(D),
+            }
             if direct:
                 reaches_end = node.position is None or node.position.last == END.last
                 record["direct"] = parts.get(node.unit) if reaches_end else None

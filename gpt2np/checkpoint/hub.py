@@ -32,7 +32,9 @@ def from_hub(reference: str, weights: bool) -> Checkpoint:
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", repo, re.ASCII) or ".." in revision:
         raise InputError(f"the model {reference!r} is neither a folder nor a hub name")
     paths: dict[str, Path] = {}
-    expected = dict(files.PINNED_HASHES) if (repo, revision) == (files.PINNED_NAME, files.PINNED_REVISION) else {}
+    expected = (
+        dict(files.PINNED_HASHES) if (repo, revision) == (files.PINNED_NAME, files.PINNED_REVISION) else {}
+    )
     found = Checkpoint(repo, None, paths, expected, "Delete that file and run again to download it afresh.")
 
     def fetch(name: str) -> bool:

@@ -62,7 +62,9 @@ def _read_file(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     # pread: a memory map doubles the peak memory, and its misaligned views multiply slowly.
     with safe_open(path, "np", backend="pread") as file:
         slices = {key: file.get_slice(key) for key in file.offset_keys()}
-        slices = {key: s for key, s in slices.items() if not NOT_WEIGHTS.fullmatch(key.removeprefix("transformer."))}
+        slices = {
+            key: s for key, s in slices.items() if not NOT_WEIGHTS.fullmatch(key.removeprefix("transformer."))
+        }
         dtypes = {s.get_dtype() for s in slices.values()}
         if other := dtypes - {"BF16", *FLOATS}:
             raise InputError(f"{path} holds {abridge(sorted(other))} tensors; quantised weights are not read")
@@ -127,7 +129,9 @@ def assemble(tensors: dict[str, np.ndarray], config: Config) -> Weights:
     if config.tied and "lm_head.weight" in unused:  # savers keep either name of a tied pair, or both
         head = unused.pop("lm_head.weight")
         if not np.array_equal(unused.setdefault("wte.weight", head), head):
-            raise InputError("config.json sets tie_word_embeddings, but lm_head.weight differs from wte.weight")
+            raise InputError(
+                "config.json sets tie_word_embeddings, but lm_head.weight differs from wte.weight"
+            )
     embedding = tensor("wte.weight", config.n_vocab, width)
     weights = Weights(
         token_embedding=embedding,
@@ -137,5 +141,7 @@ def assemble(tensors: dict[str, np.ndarray], config: Config) -> Weights:
         unembedding=embedding if config.tied else tensor("lm_head.weight", config.n_vocab, width),
     )
     if unused:
-        raise InputError(f"the checkpoint holds tensors that its config.json has no use for: {abridge([*unused])}")
+        raise InputError(
+            f"the checkpoint holds tensors that its config.json has no use for: {abridge([*unused])}"
+        )
     return weights

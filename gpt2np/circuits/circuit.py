@@ -66,7 +66,9 @@ class Circuit:
     def __str__(self) -> str:
         """As a circuit file."""
         classes = self.classes.items()
-        return "".join(f"{name}\n" if name == spell(nodes) else f"{name}: {spell(nodes)}\n" for name, nodes in classes)
+        return "".join(
+            f"{name}\n" if name == spell(nodes) else f"{name}: {spell(nodes)}\n" for name, nodes in classes
+        )
 
 
 def parse_circuit(text: str, own_scope: str | None = None) -> Circuit:
@@ -97,7 +99,9 @@ def read_circuit(source: "str | os.PathLike[str] | Circuit") -> Circuit:
     except InputError as error:
         if len(source.split()) > 1 or "@" in source:
             raise
-        raise InputError(f"{error}. Nor is it a file, or a built-in circuit ({', '.join(BUILT_IN)})") from None
+        raise InputError(
+            f"{error}. Nor is it a file, or a built-in circuit ({', '.join(BUILT_IN)})"
+        ) from None
 
 
 def require_in_scope(circuit: Nodes, scope: Scope, prompts: Sequence[Prompt]) -> None:
@@ -105,14 +109,18 @@ def require_in_scope(circuit: Nodes, scope: Scope, prompts: Sequence[Prompt]) ->
     places: dict[str, list[Position | None]] = {}
     for node in scope.nodes:
         if node.site not in ("z", "mlp"):
-            raise InputError(f"the scope {scope.name} holds {node}; a circuit's scope holds only heads and MLPs")
+            raise InputError(
+                f"the scope {scope.name} holds {node}; a circuit's scope holds only heads and MLPs"
+            )
         places.setdefault(node.unit, []).append(node.position)
 
     @functools.cache
     def covers(positions: tuple[Position | None, ...], position: Position | None) -> bool:
         if None in positions or position in positions:
             return True
-        return all(set(chain(*map(prompt.span, positions))).issuperset(prompt.span(position)) for prompt in prompts)
+        return all(
+            set(chain(*map(prompt.span, positions))).issuperset(prompt.span(position)) for prompt in prompts
+        )
 
     if outside := [node for node in circuit if not covers(tuple(places.get(node.unit, ())), node.position)]:
         raise InputError(

@@ -8,7 +8,15 @@ from typing import Any
 import click
 
 import gpt2np
-from gpt2np.cli.shell import FAILED, common_options, main, prompt_options, prompt_source, require_one_source, say
+from gpt2np.cli.shell import (
+    FAILED,
+    common_options,
+    main,
+    prompt_options,
+    prompt_source,
+    require_one_source,
+    say,
+)
 from gpt2np.folders import require_free
 
 
@@ -23,7 +31,9 @@ def _folder(kind: str, out: str | None) -> str:
 def _show(result: "gpt2np.Result") -> None:
     from gpt2np.runs import report
 
-    say(f"{result}\n\nSaved in {result.folder}. Confirm it with: gpt2np check {shlex.quote(str(result.folder))}")
+    say(
+        f"{result}\n\nSaved in {result.folder}. Confirm it with: gpt2np check {shlex.quote(str(result.folder))}"
+    )
     if report.available():
         say(f"Report: {result.folder}{os.sep}{report.REPORT}")
     else:
@@ -64,12 +74,33 @@ def study(smoke: bool, model: str | None, threads: int | None, seed: int, out: s
 
 
 @main.command()
-@click.option("--circuit", required=True, metavar="TEXT|FILE|NAME", help='Such as "L9H9@END MLP0", a file, ioi, ioi-naive or study.')
-@click.option("--scope", multiple=True, metavar="SCOPE", help="What is replaced outside the circuit, such as heads@END. May be repeated. Default: heads, and MLPs if it names one.")
-@click.option("--replace", metavar="LIST", help="Any of zero,mean,resample. Default: all that the input allows.")
-@click.option("--tests", metavar="LIST", help="Any of faithfulness,completeness,minimality,random. Default: all.")
-@click.option("--by", multiple=True, metavar="COLUMN", help="Give figures for each value of a column. May be repeated.")
-@click.option("--budget", type=int, metavar="N", help="Conditions that completeness may spend on a circuit of over six nodes. Default: classes, ten random subsets and one greedy search.")
+@click.option(
+    "--circuit",
+    required=True,
+    metavar="TEXT|FILE|NAME",
+    help='Such as "L9H9@END MLP0", a file, ioi, ioi-naive or study.',
+)
+@click.option(
+    "--scope",
+    multiple=True,
+    metavar="SCOPE",
+    help="What is replaced outside the circuit, such as heads@END. May be repeated. Default: heads, and MLPs if it names one.",
+)
+@click.option(
+    "--replace", metavar="LIST", help="Any of zero,mean,resample. Default: all that the input allows."
+)
+@click.option(
+    "--tests", metavar="LIST", help="Any of faithfulness,completeness,minimality,random. Default: all."
+)
+@click.option(
+    "--by", multiple=True, metavar="COLUMN", help="Give figures for each value of a column. May be repeated."
+)
+@click.option(
+    "--budget",
+    type=int,
+    metavar="N",
+    help="Conditions that completeness may spend on a circuit of over six nodes. Default: classes, ten random subsets and one greedy search.",
+)
 @click.option("--random-circuits", type=int, metavar="N", help="Default: 20.")
 @prompt_options
 @common_options
@@ -81,7 +112,9 @@ def audit(**arguments: Any) -> None:
 @main.command()
 @click.option("--nodes", required=True, metavar="SCOPE", help="Such as heads, heads@END, mlps@S2 or resid.")
 @click.option("--replace", metavar="KIND", help="zero, mean or resample. Default: resample, else mean.")
-@click.option("--to", metavar="logits|RECEIVERS", help='Patch only the paths to the logits, or to such as "L9H9.q@END".')
+@click.option(
+    "--to", metavar="logits|RECEIVERS", help='Patch only the paths to the logits, or to such as "L9H9.q@END".'
+)
 @click.option("--restore", is_flag=True, help="Put each clean node into the corrupt run instead.")
 @click.option("--each-position", is_flag=True, help="Split the nodes by token index.")
 @click.option("--direct", is_flag=True, help="Add direct logit attribution.")
@@ -93,11 +126,20 @@ def sweep(**arguments: Any) -> None:
 
 
 @main.command()
-@click.option("--scope", metavar="SCOPE", help="The nodes to choose from, such as heads@END. Default: that of --start, else heads.")
+@click.option(
+    "--scope",
+    metavar="SCOPE",
+    help="The nodes to choose from, such as heads@END. Default: that of --start, else heads.",
+)
 @click.option("--replace", metavar="KIND", help="zero, mean or resample. Default: resample, else mean.")
 @click.option("--start", metavar="CIRCUIT", help="The circuit to grow or prune.")
 @click.option("--prune", is_flag=True, help="Remove nodes, from --start or the whole scope.")
-@click.option("--size", type=int, metavar="N", help="Stop at this many nodes. Default: where R is a fifth of the empty circuit's.")
+@click.option(
+    "--size",
+    type=int,
+    metavar="N",
+    help="Stop at this many nodes. Default: where R is a fifth of the empty circuit's.",
+)
 @prompt_options
 @common_options
 def search(**arguments: Any) -> None:

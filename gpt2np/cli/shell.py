@@ -1,5 +1,7 @@
 """What all commands share: output, exit status and common options."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -19,11 +21,19 @@ def say(text: str, err: bool = False) -> None:
     click.echo("\n".join(map(printable, text.split("\n"))), err=err)
 
 
+def start() -> None:
+    """The program's entry point."""
+    # numba makes many long-lived objects. Collecting among them at start-up and at exit costs 0.3 s.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    main(prog_name="gpt2np")
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except InputError as error:
@@ -34,14 +44,18 @@ class _Commands(click.Group):
             where = f" ({error.filename})" if error.filename else ""
             say(f"error: {error.strerror or error}{where}. What was being written is incomplete.", err=True)
         except MemoryError:
-            say("error: out of memory. Each thread holds a chunk of work, so try a lower --threads.", err=True)
+            say(
+                "error: out of memory. Each thread holds a chunk of work, so try a lower --threads.", err=True
+            )
         except KeyboardInterrupt:
             say("\nInterrupted.", err=True)
             ctx.exit(INTERRUPTED)
         ctx.exit(BAD_INPUT)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__)
 def main() -> None:
     """Test circuit claims about GPT-2, on a CPU.
@@ -65,11 +79,23 @@ def _limit_blas(ctx: click.Context, param: click.Parameter, threads: int | None)
     return threads
 
 
-model_option = click.option("--model", metavar="HUB_NAME|DIR", help="Default: $GPT2NP_MODEL, else the pinned GPT-2.")
-threads_option = click.option(
-    "--threads", type=click.IntRange(1, 1024), metavar="N", callback=_limit_blas, help="Default: the cores this process may use."
+model_option = click.option(
+    "--model", metavar="HUB_NAME|DIR", help="Default: $GPT2NP_MODEL, else the pinned GPT-2."
 )
-seed_option = click.option("--seed", type=click.IntRange(0), metavar="N", default=0, help="For tasks, splits and random choices. Default: 0.")
+threads_option = click.option(
+    "--threads",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    callback=_limit_blas,
+    help="Default: the cores this process may use.",
+)
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    default=0,
+    help="For tasks, splits and random choices. Default: 0.",
+)
 common_options = options(
     model_option,
     threads_option,
@@ -80,9 +106,13 @@ prompt_options = options(
     click.option("--prompts", metavar="FILE", help="CSV, TSV, JSON Lines or auto-circuit's JSON."),
     click.option("--task", metavar="NAME", help="A built-in task in place of a file: ioi or greater-than."),
     click.option("--samples", type=int, metavar="N", help="How many prompts a task makes. Default: 100."),
-    click.option("--reference", metavar="FILE", help="Prompts to take means over. Default: the corrupt column."),
+    click.option(
+        "--reference", metavar="FILE", help="Prompts to take means over. Default: the corrupt column."
+    ),
     click.option("--bos", is_flag=True, help="Begin every prompt with <|endoftext|>."),
-    click.option("--metric", metavar="NAME", help="logit-diff (default), prob-diff (default for greater-than) or kl."),
+    click.option(
+        "--metric", metavar="NAME", help="logit-diff (default), prob-diff (default for greater-than) or kl."
+    ),
     click.option("--exact-answers", is_flag=True, help="Add no leading space to answers."),
     click.option("--skip-bad-rows", is_flag=True, help="Go on without bad rows, and record which."),
 )
@@ -97,7 +127,9 @@ def require_one_source(prompts: str | None, task: str | None, samples: int | Non
         raise InputError(f"there is no file {prompts}")
 
 
-def prompt_source(prompts: str | None, task: str | None, samples: int | None, seed: int, tokenizer: Any) -> Any:
+def prompt_source(
+    prompts: str | None, task: str | None, samples: int | None, seed: int, tokenizer: Any
+) -> Any:
     from gpt2np.prompts import tasks
 
     return prompts if task is None else tasks.task(task, tokenizer, 100 if samples is None else samples, seed)

@@ -62,7 +62,9 @@ def check(folder: str) -> None:
         more = [f"and {len(found.faults) - FAULTS_SHOWN} more"] * (len(found.faults) > FAULTS_SHOWN)
         say("\n  ".join([f"{folder} FAILS the check:", *found.faults[:FAULTS_SHOWN], *more]))
         raise SystemExit(FAILED)
-    title = f"{folder}: the grid of {found.rows:,} rows is whole, and {found.figures:,} figures follow from it."
+    title = (
+        f"{folder}: the grid of {found.rows:,} rows is whole, and {found.figures:,} figures follow from it."
+    )
     say(as_text([Section(title, [CANNOT_PROVE])]))
 
 

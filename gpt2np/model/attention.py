@@ -8,8 +8,7 @@ import numpy as np
 from gpt2np.model import kernels
 from gpt2np.model.ops import Batches, index_or_slice
 
-# Queries per tile. Short prompts want few, because a tile's queries then see few of each other's keys.
-SHORT_PROMPT, SHORT_TILE, LONG_TILE = 96, 32, 96
+TILE = 32  # queries at a time: their scores stay in cache, and few of their keys are masked
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def _tiles(
     q: np.ndarray, k: np.ndarray, context: Context, scale: float, batches: Batches
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """For a few queries at a time: the links that they see, and softmax(q . k) as [link, head, query]."""
-    for queries in batches(len(q), SHORT_TILE if context.longest <= SHORT_PROMPT else LONG_TILE):
+    for queries in batches(len(q), TILE):
         links, visible = context.seen_by(queries)
         keys = k[index_or_slice(context.key[links])]
         scores = np.empty((len(links), q.shape[1], visible.shape[1]), np.float32)

@@ -13,7 +13,11 @@ def chunk_count(rows: float, budget: int, threads: int) -> int:
     """Enough chunks to keep within the budget, in whole rounds of the threads."""
     if rows < FEWEST_ROWS * threads:
         # Chunks that divide the threads evenly leave none idle.
-        useful = max(count for count in range(1, threads + 1) if threads % count == 0 and count <= max(1, rows / FEWEST_ROWS))
+        useful = max(
+            count
+            for count in range(1, threads + 1)
+            if threads % count == 0 and count <= max(1, rows / FEWEST_ROWS)
+        )
         return max(useful, int(np.ceil(rows / budget)))
     return int(np.ceil(rows / budget / threads)) * threads
 

@@ -34,10 +34,11 @@ def block(w: Layer, plan: LayerPlan, resid: np.ndarray) -> Pass:
     q = take("q", linear(take("q input", normed), w.q, batches)).reshape(by_head)  # [row, head, d_head]
     k = take("k", linear(take("k input", normed), w.k, batches)).reshape(by_head)
     v = take("v", linear(take("v input", normed), w.v, batches)).reshape(by_head)
+    del normed  # dropping arrays once they are used nearly halves a chunk's memory
     yield {"q": q, "k": k, "v": v}
 
     z = take("z", attention(take("queries", q), k, v, plan.context, w.attention_scale, batches))
-    del normed, q, k, v  # dropping arrays once they are used halves a chunk's memory
+    del q, k, v
     yield {"z": z}  # each head's output, [row, head, d_head]
 
     attn_out = take("attn_out", linear(take("attn_out input", z).reshape(-1, d_model), w.attn_out, batches))
@@ -46,8 +47,9 @@ def block(w: Layer, plan: LayerPlan, resid: np.ndarray) -> Pass:
     resid = take("resid before attention", resid) + take("attention added", attn_out)
     del z, attn_out
 
-    normed = layer_norm(take("mlp input", resid), w.mlp_norm)
-    mlp = take("mlp", feed_forward(normed, w.mlp_in, w.mlp_out, batches))
+    mlp = take(
+        "mlp", feed_forward(layer_norm(take("mlp input", resid), w.mlp_norm), w.mlp_in, w.mlp_out, batches)
+    )
     yield {"mlp": mlp}  # [row, d_model]
 
     return take("resid before mlp", resid) + take("mlp added", mlp)

@@ -48,14 +48,14 @@ def kernel(*arguments: Any, sums: bool = False) -> Callable[[Callable], Any]:
 @numba.njit(error_model="numpy", fastmath={"contract"})
 def _exp(x: Any) -> Any:
     """e**x = 2**n * e**r, with a Taylor series in r. Unlike the library's exp, this vectorises."""
-    # Returning 0 below e**-60 keeps products clear of subnormal numbers, which are slow.
+    # Going to 0 and infinity early keeps results clear of subnormal numbers, which are slow.
     bounded = f32(-60) if x < f32(-60) else f32(60) if x > f32(60) else x
     n = np.floor(bounded * f32(1.442695041) + f32(0.5))
     r = bounded - n * f32(0.693359375) + n * f32(2.12194440e-4)  # ln 2 in two parts
     tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
     series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * tail)))
     power = np.int32((np.int32(n) + 127) << 23).view(np.float32)
-    return f32(0) if x < f32(-60) else series * power
+    return f32(0) if x < f32(-60) else f32(np.inf) if x > f32(60) else series * power
 
 
 @kernel(_in(F32, 2), _in(F32), _in(F32), F32, _out(F32, 2), sums=True)

@@ -11,10 +11,16 @@ from gpt2np.model import kernels
 
 MLP_ROWS = 1024  # enough for the full GEMM rate; few enough that the hidden layer stays in cache
 
+# Once glibc has freed a block this large, it reuses smaller ones instead of returning them to the system
+# and faulting them in again. That is worth 5% of a bulk run.
+np.empty(31 * 2**20, np.uint8)
+
 
 def even_slices(start: int, stop: int, most: int) -> list[slice]:
     count = -(-(stop - start) // most)
-    return [slice(a, b) for a, b in pairwise(start + (stop - start) * i // (count or 1) for i in range(count + 1))]
+    return [
+        slice(a, b) for a, b in pairwise(start + (stop - start) * i // (count or 1) for i in range(count + 1))
+    ]
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,10 @@ def linear(x: np.ndarray, layer: Linear, batches: Batches) -> np.ndarray:
 
 def feed_forward(x: np.ndarray, first: Linear, second: Linear, batches: Batches) -> np.ndarray:
     out = np.empty_like(x)
+    space = np.empty((min(len(x), MLP_ROWS), len(first.bias)), np.float32)
     for rows in batches(len(x), MLP_ROWS):
         stop_if_abandoned()
-        hidden = x[rows] @ first.weight  # [row, d_mlp]
+        hidden = np.matmul(x[rows], first.weight, out=space[: rows.stop - rows.start])  # [row, d_mlp]
         kernels.add_bias_and_gelu(hidden, first.bias)
         np.matmul(hidden, second.weight, out=out[rows])
         out[rows] += second.bias

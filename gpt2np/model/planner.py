@@ -70,7 +70,11 @@ class _Rows:
             rows, heads = np.nonzero(swap.heads[self.kept, None] >> np.arange(n_head) & 1)
             source = swap.source[self.kept[rows]]
             if len(rows):
-                found.append(Assignment(rows, heads, self.renumbered[source] if swap.table is None else source, swap.table))
+                found.append(
+                    Assignment(
+                        rows, heads, self.renumbered[source] if swap.table is None else source, swap.table
+                    )
+                )
         return found
 
 
@@ -88,7 +92,9 @@ def _number(
     ids, pairs = np.empty(cells, np.int64), np.empty((cells, 2), np.int64)
     table = np.full(2 << cells.bit_length(), -1, np.int32)
     chained = np.zeros(cells, bool) if chained is None else chained
-    count = kernels.number_pairs(left, right, chained, reserved, 0 if own is None else len(own), table, ids, pairs)
+    count = kernels.number_pairs(
+        left, right, chained, reserved, 0 if own is None else len(own), table, ids, pairs
+    )
     return ids, pairs[:count, 0].copy(), pairs[:count, 1].copy()
 
 
@@ -132,7 +138,9 @@ class _Graph:
         rows, ids = computed
         # A row that would be replaced by itself, as in the prefix that a corrupt prompt shares, is left alone.
         swaps = [
-            Swap(swap.heads * (ids[swap.source] != ids), ids[swap.source], None) if swap.table is None else swap
+            Swap(swap.heads * (ids[swap.source] != ids), ids[swap.source], None)
+            if swap.table is None
+            else swap
             for swap in swaps
         ]
         replaced = sum(swap.heads for swap in swaps)
@@ -153,7 +161,9 @@ class _Graph:
         forked = self.add(len(parents), {site: (rows, parents)})
         unedited = np.zeros(rows.count, np.int64)
         for swap in swaps:
-            heads, source = (np.concatenate([unedited, by_cell[edited[example]]]) for by_cell in (swap.heads, swap.source))
+            heads, source = (
+                np.concatenate([unedited, by_cell[edited[example]]]) for by_cell in (swap.heads, swap.source)
+            )
             forked.swaps.append(Swap(heads, source, swap.table))
         ids = ids.copy()
         ids[edited] = rows.count + key

@@ -20,7 +20,12 @@ class Run:
     """Each method runs the pass up to a site and returns the caller's rows there, to read or assign into."""
 
     def __init__(
-        self, weights: Weights, plan: Plan, stops: Pass, prompts: Sequence[Prompt] = (), at: Position | None = None
+        self,
+        weights: Weights,
+        plan: Plan,
+        stops: Pass,
+        prompts: Sequence[Prompt] = (),
+        at: Position | None = None,
     ) -> None:
         self.prompts = prompts
         self._weights, self._plan, self._stops, self._at = weights, plan, stops, at
@@ -105,7 +110,8 @@ class Run:
                 view.flags.writeable = False
             self._reached += 1
             # q and k are kept one stop longer, for `pattern`.
-            self._before, self._whole, self._live = self._whole if "q" in self._whole else {}, {}, {}
+            self._before = {site: array for site, array in self._whole.items() if site in ("q", "k")}
+            self._whole, self._live = {}, {}
             try:
                 self._whole = next(self._stops)
             except StopIteration as finished:

@@ -18,7 +18,7 @@ from gpt2np.patching.readout import Columns, Metric, answer_logits, vocabulary_s
 from gpt2np.prompts.prompt import Prompt
 
 CELL_BUDGET = 150_000  # cells planned at once; each takes about 300 bytes
-PROBE_CELLS = 12_000
+PROBE_CELLS = 6_000
 LONG_PROMPT = 384  # beyond this the row budget grows, so that a chunk still holds several passes
 
 
@@ -52,16 +52,23 @@ class Job:
     def chunks(self, samples: Sequence[int], threads: int) -> list[Chunk]:
         """Plan a small part to see how many rows the whole takes, and cut it to fit."""
         # Sorting brings together the prompts that begin alike or share a mean.
-        ordered = sorted(samples, key=lambda i: (self.prompts[i].columns.get("template", ""), self.prompts[i].tokens))
+        ordered = sorted(
+            samples, key=lambda i: (self.prompts[i].columns.get("template", ""), self.prompts[i].tokens)
+        )
         whole = Chunk(ordered, list(range(len(self.conditions))))
         parts = self._split(whole, math.ceil(self._cells(whole) / PROBE_CELLS))
         probe = parts[len(parts) // 2]
-        rows = self._grid(probe).plan(self.means, probe.samples).peak_rows * self._cells(whole) / self._cells(probe)
+        rows = (
+            self._grid(probe).plan(self.means, probe.samples).peak_rows
+            * self._cells(whole)
+            / self._cells(probe)
+        )
         # Every chunk of a prompt's conditions repeats its unedited pass, so those must not be small.
         longest = max(len(self.prompts[sample].tokens) for sample in samples)
         useful_threads = min(threads, max(len(samples), int(rows / (4 * longest))))
         budget = min(self._budget(whole), math.ceil(CELL_BUDGET * rows / self._cells(whole)))
-        return self._split(whole, chunk_count(rows, budget, useful_threads))
+        chunks = self._split(whole, chunk_count(rows, budget, useful_threads))
+        return sorted(chunks, key=self._cells, reverse=True)  # so that the threads finish together
 
     def _budget(self, chunk: Chunk) -> int:
         longest = max(len(self.prompts[sample].tokens) for sample in chunk.samples)
@@ -90,7 +97,9 @@ class Job:
 
     def _grid(self, chunk: Chunk, extra: Sequence[Condition] = ()) -> Grid:
         conditions = [CLEAN] * (self.metric == "kl") + [self.conditions[index] for index in chunk.conditions]
-        return Grid([self.prompts[sample] for sample in chunk.samples], [*conditions, *extra], self.model.config)
+        return Grid(
+            [self.prompts[sample] for sample in chunk.samples], [*conditions, *extra], self.model.config
+        )
 
     def run(self, chunk: Chunk) -> list[Outcome]:
         weights, config = self.model.weights, self.model.config
@@ -100,7 +109,10 @@ class Job:
         grid = self._grid(chunk, controls.conditions if controls else ())
         lanes = ControlLanes(controls, grid, chunk.samples, self.means) if controls else None
         plan = grid.plan(self.means, chunk.samples, lanes.lanes if lanes else ())
-        if plan.peak_rows - plan.n_own > 1.5 * self._budget(chunk) and len(parts := self._split(chunk, 2)) > 1:
+        if (
+            plan.peak_rows - plan.n_own > 1.5 * self._budget(chunk)
+            and len(parts := self._split(chunk, 2)) > 1
+        ):
             del plan, grid, lanes
             return [outcome for part in parts for outcome in self.run(part)]
 
@@ -110,15 +122,21 @@ class Job:
             lanes.drive(run, weights)
         last = run.finish()
         scored = len(chunk.conditions) + (self.metric == "kl")
-        rows, planned, by_hand = np.split(plan.readout.reshape(-1, len(chunk.samples)), [scored, len(grid.conditions)])
+        rows, planned, by_hand = np.split(
+            plan.readout.reshape(-1, len(chunk.samples)), [scored, len(grid.conditions)]
+        )
         errors = {}
         if lanes and stray_changes:
-            errors = lanes.errors(weights, last[by_hand], last[planned]) | {UNCHANGED: float(np.max(stray_changes))}
+            errors = lanes.errors(weights, last[by_hand], last[planned]) | {
+                UNCHANGED: float(np.max(stray_changes))
+            }
 
         if self.vocabulary:
             columns = vocabulary_scores(weights, last, rows, grid.prompts, self.metric)
         else:
             columns = answer_logits(weights, last, rows, grid.prompts)
-        flops = plan.flops + 2 * config.d_model * (config.n_vocab if self.vocabulary else 2) * len(np.unique(rows))
+        flops = plan.flops + 2 * config.d_model * (config.n_vocab if self.vocabulary else 2) * len(
+            np.unique(rows)
+        )
         columns = {name: column[-len(chunk.conditions) :] for name, column in columns.items()}
         return [Outcome(chunk, columns, flops, errors)]

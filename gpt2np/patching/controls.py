@@ -52,7 +52,10 @@ class ControlLanes:
         self.outside_circuit = {site: bits[:, own] for site, bits in outside_circuit.items()}
         if means is not None:
             self.mean_rows = (np.repeat(means.first_row[samples], lengths) + grid.positions)[own]
-        self.lanes = [HandLane(CLEAN, own, lane < FIRST_ROUTE) for lane in range(FIRST_ROUTE + len(controls.replacements))]
+        self.lanes = [
+            HandLane(CLEAN, own, lane < FIRST_ROUTE)
+            for lane in range(FIRST_ROUTE + len(controls.replacements))
+        ]
         self.lanes += [HandLane(CORRUPT, own, False)] * ("resample" in controls.replacements)
 
     def drive(self, run: Run, weights: Weights) -> None:
@@ -99,16 +102,24 @@ class ControlLanes:
         pairs["scope replaced by its own values"] = by_hand[OWN_VALUES], by_hand[PLAIN]
         for index, source in enumerate(self.controls.replacements):
             pairs[f"second route, {source}"] = by_hand[FIRST_ROUTE + index], planned[index]
-        return {name: _logit_gap(weights, a[self.chosen], b[self.chosen]) for name, (a, b) in pairs.items()}
+        norm = weights.final_norm
+        gaps = {
+            name: layer_norm(a[self.chosen], norm) - layer_norm(b[self.chosen], norm)
+            for name, (a, b) in pairs.items()
+            if not np.array_equal(a[self.chosen], b[self.chosen])
+        }
+        return dict.fromkeys(pairs, 0.0) | dict(
+            zip(gaps, _largest_logits(weights, [*gaps.values()]), strict=True)
+        )
 
 
-def _logit_gap(weights: Weights, a: np.ndarray, b: np.ndarray) -> float:
+def _largest_logits(weights: Weights, gaps: list[np.ndarray]) -> list[float]:
     """The unembedding is linear, so unembedding the gap between two streams gives the gap in every logit."""
-    if np.array_equal(a, b):
-        return 0.0
-    gap = layer_norm(a, weights.final_norm) - layer_norm(b, weights.final_norm)
-    tiles = even_slices(0, len(weights.unembedding), 4096)
-    return float(np.max([np.abs(weights.unembedding[tokens] @ gap.T).max() for tokens in tiles]))
+    if not gaps:
+        return []
+    stacked, tiles = np.concatenate(gaps), even_slices(0, len(weights.unembedding), 2048)
+    by_row = np.max([np.abs(weights.unembedding[tokens] @ stacked.T).max(axis=0) for tokens in tiles], axis=0)
+    return by_row.reshape(len(gaps), -1).max(axis=1).tolist()
 
 
 def tolerance(control: str) -> float:

@@ -34,7 +34,9 @@ class Edit:
     source: "str | Condition"
     spare: Nodes
 
-    def __init__(self, nodes: str | Iterable[Node], source: "str | Condition", spare: str | Iterable[Node] = ()) -> None:
+    def __init__(
+        self, nodes: str | Iterable[Node], source: "str | Condition", spare: str | Iterable[Node] = ()
+    ) -> None:
         if not isinstance(source, Condition) and source not in REPLACEMENTS:
             raise InputError(f"{source!r} is not a replacement; use {', '.join(REPLACEMENTS)} or a Condition")
         vars(self).update(
@@ -84,6 +86,8 @@ def full(knockout: Iterable[Node], source: str) -> Condition:
     return Condition(Edit(knockout, source))
 
 
-def kept(circuit: Iterable[Node], scope: Iterable[Node], source: str, knockout: Iterable[Node] = ()) -> Condition:
+def kept(
+    circuit: Iterable[Node], scope: Iterable[Node], source: str, knockout: Iterable[Node] = ()
+) -> Condition:
     r"""C\K: the scope replaced outside the circuit, and K as well."""
     return Condition(Edit(scope, source, spare=circuit), Edit(knockout, source))

@@ -54,14 +54,16 @@ class Grid:
                     masks[site][list(heads)] |= bits
         return masks
 
-    def plan(
-        self, means: Means | None, samples: Sequence[int], by_hand: Sequence[HandLane] = ()
-    ) -> Plan:
+    def plan(self, means: Means | None, samples: Sequence[int], by_hand: Sequence[HandLane] = ()) -> Plan:
         """Read out [condition, prompt] at END, followed by the lanes `by_hand`."""
         lanes = self.lanes + [lane.condition for lane in by_hand]
         lengths = np.diff(self.ends, prepend=-1)
         starts = np.arange(len(self.tokens)) - self.positions
-        cell = starts * len(lanes) + np.outer(np.arange(len(lanes)), np.repeat(lengths, lengths)) + self.positions
+        cell = (
+            starts * len(lanes)
+            + np.outer(np.arange(len(lanes)), np.repeat(lengths, lengths))
+            + self.positions
+        )
         in_order = np.empty(cell.size, np.int64)
         in_order[cell.ravel()] = np.arange(cell.size)
 
@@ -71,7 +73,9 @@ class Grid:
         corrupt_tokens = flatten([prompt.corrupt_tokens or prompt.tokens for prompt in self.prompts])[0]
         tokens = np.where([[lane.corrupt] for lane in lanes], corrupt_tokens, self.tokens)
         lane_of = {condition: lane for lane, condition in enumerate(self.lanes)}
-        read = [lane_of[condition] for condition in self.conditions] + list(range(len(self.lanes), len(lanes)))
+        read = [lane_of[condition] for condition in self.conditions] + list(
+            range(len(self.lanes), len(lanes))
+        )
         own = [cell[number, lane.own] for number, lane in enumerate(by_hand, len(self.lanes))]
         cuts = accumulate(len(rows) for rows, lane in zip(own, by_hand, strict=True) if lane.apart)
         cells = Cells(
@@ -90,7 +94,9 @@ class Grid:
         zeros = np.zeros((1, self.config.d_model), np.float32)
 
         def table(slot: Slot, site: str, layer: int) -> np.ndarray | None:
-            return zeros if slot == "zero" else means.tables[site][layer] if means and slot == "mean" else None
+            return (
+                zeros if slot == "zero" else means.tables[site][layer] if means and slot == "mean" else None
+            )
 
         def swaps(layer: int, site: str) -> list[Swap]:
             return [

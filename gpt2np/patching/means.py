@@ -47,7 +47,9 @@ def compute_means(
         numbers, prompts = zip(*members[part], strict=True)
         first = starts[numbers[0]]
         rows = slice(first, starts[numbers[-1] + 1])
-        shares = {site: np.empty((config.n_layer, rows.stop - first, config.d_model), np.float32) for site in sites}
+        shares = {
+            site: np.empty((config.n_layer, rows.stop - first, config.d_model), np.float32) for site in sites
+        }
         run = model.start(prompts)
         for layer in range(config.n_layer):
             for site in sorted(sites, key=STOP_OF_SITE.__getitem__):

@@ -34,7 +34,9 @@ def answer_logits(weights: Weights, last: np.ndarray, rows: np.ndarray, prompts:
     normed = layer_norm(last, weights.final_norm)
     logits = np.empty((2, *rows.shape), np.float32)
     for sample, prompt in enumerate(prompts):
-        directions = np.stack([answer_direction(weights, tokens) for tokens in (prompt.answers, prompt.distractors)])
+        directions = np.stack(
+            [answer_direction(weights, tokens) for tokens in (prompt.answers, prompt.distractors)]
+        )
         distinct, row_of = np.unique(rows[:, sample], return_inverse=True)  # so that equal rows score equally
         logits[:, :, sample] = (directions @ normed[distinct].T)[:, row_of]
     return {"logit_answer": logits[0], "logit_distractor": logits[1]}
@@ -92,7 +94,9 @@ class _Divergence:
         kernels.add_weighted_gaps(weights, p_logits, q_logits, self.p_rows, self.q_rows, self.gap)
 
     def given(self, q_log_sum_exp: np.ndarray) -> np.ndarray:
-        return self.gap / self.total[self.p_rows] - (self.peak + np.log(self.total))[self.p_rows] + q_log_sum_exp
+        return (
+            self.gap / self.total[self.p_rows] - (self.peak + np.log(self.total))[self.p_rows] + q_log_sum_exp
+        )
 
 
 def vocabulary_scores(
@@ -124,7 +128,9 @@ def vocabulary_scores(
             own_metric[passes] = divergence.given(scan.log_sum_exp[row_of[passes]])
         if callable(metric):
             logits.flags.writeable = False
-            own_metric[passes] = [metric(logits[row], prompts[i]) for row, i in zip(mine, passes[1], strict=True)]
+            own_metric[passes] = [
+                metric(logits[row], prompts[i]) for row, i in zip(mine, passes[1], strict=True)
+            ]
 
     log_sum_exp = scan.log_sum_exp[row_of]
     of_answers, of_distractors = np.split(scan.chosen, [answers.shape[1]], axis=2)

@@ -76,7 +76,9 @@ class Scorer:
         self.threads, self.on_progress, self.row_budget = thread_count(threads), on_progress, row_budget
         self.flops = 0  # arithmetic done so far, apart from references and controls
         self.pools: Pools | None = None
-        self.end_means: dict[str, dict[int, np.ndarray]] = {}  # site -> pool -> [layer, d_model], for the record
+        self.end_means: dict[
+            str, dict[int, np.ndarray]
+        ] = {}  # site -> pool -> [layer, d_model], for the record
         self._means: tuple[list[Pool], Means] | None = None
 
     def prepare(self, replacements: Collection[str]) -> None:
@@ -103,7 +105,16 @@ class Scorer:
         columns: Columns = {}
         errors: dict[str, list[float]] = {}
         for samples, means in self._turns(mean_sites):
-            job = Job(self.model, self.prompts, conditions, means, self.metric, vocabulary, controls, self.row_budget)
+            job = Job(
+                self.model,
+                self.prompts,
+                conditions,
+                means,
+                self.metric,
+                vocabulary,
+                controls,
+                self.row_budget,
+            )
             for outcomes in map_over_cores(job.run, job.chunks(samples, self.threads), self.threads):
                 for outcome in outcomes:
                     place = np.ix_(outcome.chunk.conditions, outcome.chunk.samples)
@@ -117,7 +128,9 @@ class Scorer:
                         errors.setdefault(name, []).append(error)
                     self.flops += outcome.flops
                     self.on_progress(len(outcome.chunk.conditions) * len(outcome.chunk.samples))
-        records = [_control_record(name, found, len(controls.samples)) for name, found in errors.items() if controls]
+        records = [
+            _control_record(name, found, len(controls.samples)) for name, found in errors.items() if controls
+        ]
         return Scores(columns, self.metric_name, records)
 
     def _validate(self, conditions: Sequence[Condition], allow_missing: bool) -> set[str]:
@@ -145,7 +158,10 @@ class Scorer:
         for pools in in_turns(self.pools.pools, sites, self.model.config):
             if self._means is None or self._means[0] != pools or not sites <= self._means[1].tables.keys():
                 self._means = None  # frees the last table first
-                self._means = pools, compute_means(self.model, self.pools.references, pools, sites, self.threads)
+                self._means = (
+                    pools,
+                    compute_means(self.model, self.pools.references, pools, sites, self.threads),
+                )
             means = self._means[1]
             for number, pool in zip(range(done, SAVED_POOLS), pools, strict=False):
                 for site, table in means.tables.items():

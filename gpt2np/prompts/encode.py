@@ -41,7 +41,9 @@ def _checked(tokens: tuple[int, ...], tokenizer: Tokenizer, what: str) -> tuple[
     if not tokens:
         raise InputError(f"it has no {what}")
     if len(tokens) > config.n_position:
-        raise InputError(f"its {what} has {len(tokens)} tokens, over the model's limit of {config.n_position}")
+        raise InputError(
+            f"its {what} has {len(tokens)} tokens, over the model's limit of {config.n_position}"
+        )
     if not 0 <= min(tokens) <= max(tokens) < config.n_vocab:
         raise InputError(f"its {what} has a token id outside 0 to {config.n_vocab - 1}")
     return tokens
@@ -92,7 +94,9 @@ class _Words:
                     raise InputError(f"at_{name} {spec} may be a word or an index; write {spec}#1 or @{spec}")
                 return index
             if not as_word:
-                raise InputError(f"at_{name} is {index}, but its tokens are numbered 0 to {len(self.ends) - 1}")
+                raise InputError(
+                    f"at_{name} is {index}, but its tokens are numbered 0 to {len(self.ends) - 1}"
+                )
         counted = re.fullmatch(r"(.+?)\s*#([1-9][0-9]{0,5})", spec, re.DOTALL)
         word, nth = (counted[1], int(counted[2])) if counted else (spec, 1)
         places = self.places(word)
@@ -145,7 +149,9 @@ def encode_record(
         corrupt_tokens = attempt(_encode, corrupt, tokenizer, "corrupt prompt", bos)
         if corrupt_tokens and len(corrupt_tokens) != len(tokens):
             lengths = len(tokens) - bos, len(corrupt_tokens) - bos
-            causes.append("its prompt has {} tokens and its corrupt prompt {}; they must match".format(*lengths))
+            causes.append(
+                "its prompt has {} tokens and its corrupt prompt {}; they must match".format(*lengths)
+            )
 
     exact = exact_answers or fields.get("exact_answers") is True
     answers, distractors = (

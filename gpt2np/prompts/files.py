@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from gpt2np.prompts.fields import MEANINGFUL, field_name, field_names
 from gpt2np.prompts.positions import NAME
 
 MAX_FILE_BYTES = 64 * 2**20
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 SEPARATORS = ",\t;|"
 LINES_ABOVE_HEADER = 100
 
@@ -31,7 +33,9 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB")
-    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    # Prompts may be odd text on purpose, so the library is not to judge an encoding by how the text looks.
+    readings = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
+    text = min(readings, key=lambda found: min(map(ENCODINGS.index, found.could_be_from_charset)), default=None)
     if text is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV UTF-8")
     return str(text)
@@ -104,7 +108,9 @@ def _table_rows(text: str, path: Path) -> Iterator[Row]:
         for number, row in enumerate(reader, above + 2):
             cells = [cell.strip() for cell in row]
             if any(cells[len(header) :]):
-                cause = f"it has more cells than the header's {len(header)}; quote text that holds {separator!r}"
+                cause = (
+                    f"it has more cells than the header's {len(header)}; quote text that holds {separator!r}"
+                )
                 yield number, InputError(cause)
             elif any(cells) and [field_name(cell) for cell in cells[: len(header)]] != header:
                 yield number, {name: cell for name, cell in zip(header, cells, strict=False) if name}

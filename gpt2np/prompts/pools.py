@@ -28,14 +28,18 @@ class Pools:
 
 def corrupt_references(prompts: Sequence[Prompt]) -> list[Prompt]:
     return [
-        Prompt(prompt.corrupt or "", prompt.corrupt_tokens, prompt.bos, columns=prompt.columns, row=prompt.row)
+        Prompt(
+            prompt.corrupt or "", prompt.corrupt_tokens, prompt.bos, columns=prompt.columns, row=prompt.row
+        )
         for prompt in prompts
         if prompt.corrupt_tokens
     ]
 
 
 def make_pools(
-    prompts: Sequence[Prompt], references: Sequence[Prompt] | None = None, hidden_from_dev: Collection[int] = ()
+    prompts: Sequence[Prompt],
+    references: Sequence[Prompt] | None = None,
+    hidden_from_dev: Collection[int] = (),
 ) -> Pools:
     """Pool references by template and token length. They are the corrupt prompts unless given.
 
@@ -66,7 +70,9 @@ def make_pools(
             if not distinct:
                 bad.append(BadRow(prompt.row, f"its pool for the mean is empty: {empty}"))
             elif distinct == {prompt.tokens}:
-                cause = "its pool for the mean holds only the prompt itself, so any circuit would look faithful"
+                cause = (
+                    "its pool for the mean holds only the prompt itself, so any circuit would look faithful"
+                )
                 bad.append(BadRow(prompt.row, cause))
     refuse_rows(sorted(bad), len(prompts), "the prompts", "Add references, or leave mean out of --replace.")
     return Pools(references, pools)

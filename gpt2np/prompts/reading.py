@@ -96,4 +96,6 @@ def as_record(sample: int, prompt: Prompt, tokenizer: Tokenizer) -> dict[str, An
             "exact_answers": True,
         }
     positions = prompt.positions | {"END": len(prompt.tokens) - 1 - prompt.bos} if prompt.text else {}
-    return record | {"bos": prompt.bos} | {f"at_{name}": at for name, at in positions.items()} | prompt.columns
+    return (
+        record | {"bos": prompt.bos} | {f"at_{name}": at for name, at in positions.items()} | prompt.columns
+    )

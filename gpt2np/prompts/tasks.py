@@ -33,8 +33,34 @@ IOI_TEMPLATES = {
 IOI_NAMES = {
     "dev": (*OLD_NAMES, *NEW_NAMES, "Sarah", "Laura", "Emily", "Rachel", "Anna", "Lisa", "Kevin", "Brian"),
     "test": (
-        *("Mary", "Alice", "Emma", "Kate", "Susan", "Karen", "Linda", "Nancy", "Helen", "Julia", "Maria", "Amy"),
-        *("Tom", "Paul", "Peter", "George", "Henry", "Jack", "Simon", "Steven", "Eric", "Adam", "Sam", "Luke"),
+        *(
+            "Mary",
+            "Alice",
+            "Emma",
+            "Kate",
+            "Susan",
+            "Karen",
+            "Linda",
+            "Nancy",
+            "Helen",
+            "Julia",
+            "Maria",
+            "Amy",
+        ),
+        *(
+            "Tom",
+            "Paul",
+            "Peter",
+            "George",
+            "Henry",
+            "Jack",
+            "Simon",
+            "Steven",
+            "Eric",
+            "Adam",
+            "Sam",
+            "Luke",
+        ),
     ),
 }
 PLACES = ("market", "library", "station", "museum", "theater", "office", "airport", "gym")
@@ -75,7 +101,9 @@ def greater_than(tokenizer: Tokenizer, samples: int, rng: random.Random) -> list
     def splits_in_two(century: int, year: int) -> bool:
         return tokenizer.pieces(tokenizer.encode(f" {century}{year:02}")) == [f" {century}", f"{year:02}"]
 
-    starts = [(c, y) for c in range(11, 18) for y in range(2, 99) if splits_in_two(c, y) and splits_in_two(c, 1)]
+    starts = [
+        (c, y) for c in range(11, 18) for y in range(2, 99) if splits_in_two(c, y) and splits_in_two(c, 1)
+    ]
     if not starts:
         raise InputError("greater-than needs a tokenizer that splits years into a century and two digits")
     template = "The {0} lasted from the year {1}{2:02} to the year {1}"

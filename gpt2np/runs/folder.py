@@ -60,7 +60,9 @@ def sweep_csv(records: list[Record]) -> str:
 
 
 def finish_folder(result: Result, folder: Path) -> None:
-    contents: dict[str, Iterable[str | bytes]] = {f"{name}.csv": table.lines() for name, table in result.tables.items()}
+    contents: dict[str, Iterable[str | bytes]] = {
+        f"{name}.csv": table.lines() for name, table in result.tables.items()
+    }
     contents["prompts.jsonl"] = (json.dumps(record) + "\n" for record in result.prompts)
     if result.references:
         contents["references.jsonl"] = (json.dumps(record) + "\n" for record in result.references)
@@ -127,7 +129,9 @@ def open_run(path: str | os.PathLike[str]) -> Result:
     files, summary = info["files"], read("summary.json", _read_json)
     prompts = read("prompts.jsonl", _read_lines)
     if len(prompts) != summary.get("prompts"):
-        raise InputError(f"prompts.jsonl has {len(prompts)} prompts, but the summary {summary.get('prompts')}")
+        raise InputError(
+            f"prompts.jsonl has {len(prompts)} prompts, but the summary {summary.get('prompts')}"
+        )
     return Result(
         info=info,
         summary=summary,

@@ -33,7 +33,10 @@ def _table_lines(table: Table) -> list[str]:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.rjust if numeric else str.ljust for numeric in table.numeric]
-    return ["  " + "  ".join(pad(*each) for pad, *each in zip(pads, row, widths, strict=True)).rstrip() for row in rows]
+    return [
+        "  " + "  ".join(pad(*each) for pad, *each in zip(pads, row, widths, strict=True)).rstrip()
+        for row in rows
+    ]
 
 
 def as_text(sections: Iterable[Section]) -> str:
@@ -44,7 +47,13 @@ def as_text(sections: Iterable[Section]) -> str:
             if isinstance(block, Table):
                 lines += [""] * (index > 0 and isinstance(blocks[index - 1], Table)) + _table_lines(block)
             else:
-                lines += textwrap.wrap(printable(block), WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+                lines += textwrap.wrap(
+                    printable(block),
+                    WIDTH,
+                    initial_indent="  ",
+                    subsequent_indent="  ",
+                    break_on_hyphens=False,
+                )
         lines.append("")
     return "\n".join(lines).rstrip()
 
@@ -59,7 +68,10 @@ def block_html(block: str | Table) -> str:
     sides = ["right" if numeric else "left" for numeric in block.numeric]
 
     def line(row: Sequence[str], tag: str) -> str:
-        cells = (f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>' for cell, side in zip(row, sides, strict=True))
+        cells = (
+            f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>'
+            for cell, side in zip(row, sides, strict=True)
+        )
         return f"<tr>{''.join(cells)}</tr>"
 
     body = "".join(line(row, "td") for row in block.rows)
@@ -67,5 +79,9 @@ def block_html(block: str | Table) -> str:
 
 
 def as_html(sections: Iterable[Section]) -> str:
-    body = "".join(f"<h4>{_escaped(title)}</h4>{''.join(map(block_html, blocks))}" for title, blocks in sections)
-    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'  # a notebook would typeset $ in a prompt
+    body = "".join(
+        f"<h4>{_escaped(title)}</h4>{''.join(map(block_html, blocks))}" for title, blocks in sections
+    )
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'  # a notebook would typeset $ in a prompt
+    )

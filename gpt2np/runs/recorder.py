@@ -39,10 +39,15 @@ def peak_memory_mb() -> float | None:
 def environment(threads: int) -> Record:
     library: Record = next(iter(blas().info()), {})
     return {
-        "versions": {"python": platform.python_version()} | {name: import_module(name).__version__ for name in PACKAGES},
+        "versions": {"python": platform.python_version()}
+        | {name: import_module(name).__version__ for name in PACKAGES},
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": _from_proc("cpuinfo", "model name") or platform.machine(),
-        "blas": {"library": library.get("internal_api"), "version": library.get("version"), "kernel": library.get("architecture")},
+        "blas": {
+            "library": library.get("internal_api"),
+            "version": library.get("version"),
+            "kernel": library.get("architecture"),
+        },
         "threads": threads,
     }
 
@@ -51,9 +56,17 @@ class Recorder:
     """With a folder, every change of status is on disk at once, so a killed run shows where it stopped."""
 
     def __init__(self, info: Record, stages: list[str], out: str | os.PathLike[str] | None) -> None:
-        self.stages: dict[str, Record] = {name: {"name": name, "status": "pending", "seconds": None} for name in stages}
+        self.stages: dict[str, Record] = {
+            name: {"name": name, "status": "pending", "seconds": None} for name in stages
+        }
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        self.info = {"format": FORMAT, "status": "running", "started": started, **info, "stages": [*self.stages.values()]}
+        self.info = {
+            "format": FORMAT,
+            "status": "running",
+            "started": started,
+            **info,
+            "stages": [*self.stages.values()],
+        }
         self.folder = None if out is None else begin_folder(out, self.info)
 
     def _write(self) -> None:
@@ -69,7 +82,9 @@ class Recorder:
             yield
             stage["status"] = "complete"
         except BaseException as error:
-            stage["status"] = self.info["status"] = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            stage["status"] = self.info["status"] = (
+                "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            )
             with suppress(OSError):  # on a full disk the folder goes on saying "running"
                 self._write()
             raise

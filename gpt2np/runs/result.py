@@ -1,12 +1,13 @@
 """What a study, audit, sweep or search returns, and what a run folder opens as."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpt2np.checkpoint.config import Config
 from gpt2np.errors import InputError
 from gpt2np.metrics import metric_values
 from gpt2np.runs.maps import Labelled, sweep_maps
@@ -36,6 +37,10 @@ class Result:
         return self.info["settings"]
 
     @property
+    def config(self) -> Config:
+        return Config(**{each.name: self.info["model"][each.name] for each in fields(Config)})
+
+    @property
     def scores(self) -> ScoreTable:
         return self.tables["scores"]
 
@@ -49,18 +54,20 @@ class Result:
         columns = {name: column[index] for name, column in self.scores.columns.items()}
         return metric_values(columns, self.summary["metric"])
 
-    def figures(self, test: str = "faithfulness", **fields: Any) -> Record:
+    def figures(self, test: str = "faithfulness", **wanted: Any) -> Record:
         """The one record of a test with these fields, such as `figures(replace="mean", group="old/old")`."""
-        wanted = {"group": None} | fields
+        wanted = {"group": None} | wanted
         found = [r for r in self.summary.get(test, ()) if all(r.get(f) == v for f, v in wanted.items())]
         if len(found) != 1:
-            raise InputError(f"{len(found)} {test} records have {fields}, not one; name scope, replace or group")
+            raise InputError(
+                f"{len(found)} {test} records have {wanted}, not one; name scope, replace or group"
+            )
         return found[0]
 
     @property
     def maps(self) -> dict[str, Labelled]:
         """A sweep's effects as labelled arrays: "heads", "mlps", "resid", "direct heads" and so on."""
-        return sweep_maps(self.summary, self.info["model"])
+        return sweep_maps(self.summary, self.config)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write a run folder. It must be new or empty."""

@@ -36,7 +36,9 @@ class ScoreTable:
 
     def index(self, **fields: str) -> int:
         """The one condition with these labels, such as `index(system="kept", replace="mean", knockout="")`."""
-        found = [i for i, label in enumerate(self.labels) if all(getattr(label, f) == v for f, v in fields.items())]
+        found = [
+            i for i, label in enumerate(self.labels) if all(getattr(label, f) == v for f, v in fields.items())
+        ]
         if len(found) != 1:
             raise InputError(f"{len(found)} conditions have {fields}, not one")
         return found[0]
@@ -44,7 +46,9 @@ class ScoreTable:
     def lines(self) -> Iterator[str]:
         fields = [f for f in self.labels[0]._fields if f != "circuit" or self.labels[0].circuit]
         yield ",".join(["sample", *fields, *self.columns]) + "\n"
-        numbers = ",".join("%d" if name == "top1" else "%.9g" for name in self.columns)  # 9 digits give back a float32
+        numbers = ",".join(
+            "%d" if name == "top1" else "%.9g" for name in self.columns
+        )  # 9 digits give back a float32
         for index, label in enumerate(self.labels):
             cells = (getattr(label, field) for field in fields)
             line = ",".join(["%d", *(f'"{cell}"' if "," in cell else cell for cell in cells), numbers]) + "\n"
@@ -78,8 +82,12 @@ def read_table(path: Path, samples: int, label_type: type = Label) -> ScoreTable
                     raise ValueError
                 numbers.extend(map(float, row[first_number:]))
             except ValueError:
-                raise InputError(f"{path.name}, line {line} is cut or malformed: {quote(','.join(row))}") from None
-            places.append(conditions.setdefault(tuple(row[1:first_number]), len(conditions)) * samples + int(row[0]))
+                raise InputError(
+                    f"{path.name}, line {line} is cut or malformed: {quote(','.join(row))}"
+                ) from None
+            places.append(
+                conditions.setdefault(tuple(row[1:first_number]), len(conditions)) * samples + int(row[0])
+            )
     labels = [label_type(**dict(zip(fields, key, strict=True))) for key in conditions]
     if not labels:
         raise InputError(f"{path.name} has no rows")
@@ -88,7 +96,9 @@ def read_table(path: Path, samples: int, label_type: type = Label) -> ScoreTable
         place = int(np.flatnonzero(counts != 1)[0])
         fault = "has no row" if counts[place] == 0 else f"has {counts[place]} rows"
         raise InputError(f"{path.name} {fault} for sample {place % samples} of {labels[place // samples]}")
-    grid = np.frombuffer(numbers).reshape(-1, len(names))[np.argsort(places)].T.reshape(len(names), -1, samples)
+    grid = (
+        np.frombuffer(numbers).reshape(-1, len(names))[np.argsort(places)].T.reshape(len(names), -1, samples)
+    )
     with np.errstate(over="ignore"):
         unreadable = ~np.isfinite(grid.astype(np.float32))
     if "top1" in names:
@@ -97,5 +107,7 @@ def read_table(path: Path, samples: int, label_type: type = Label) -> ScoreTable
         column, label, sample = np.argwhere(unreadable)[0]
         value = grid[column, label, sample]
         raise InputError(f"{path.name}: {names[column]} is {value} for sample {sample} of {labels[label]}")
-    columns = {name: grid[i].astype(np.int32 if name == "top1" else np.float32) for i, name in enumerate(names)}
+    columns = {
+        name: grid[i].astype(np.int32 if name == "top1" else np.float32) for i, name in enumerate(names)
+    }
     return ScoreTable(labels, columns)

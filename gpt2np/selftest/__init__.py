@@ -34,19 +34,31 @@ def _comparisons(model: Model, golden: Any, threads: int) -> Iterator[Comparison
 
     cases = json.loads(str(golden["cases"]))
     texts = cases["texts"]
-    differing = sum(list(model.tokenizer.encode(text)) != ids for text, ids in zip(texts, cases["ids"], strict=True))
+    differing = sum(
+        list(model.tokenizer.encode(text)) != ids for text, ids in zip(texts, cases["ids"], strict=True)
+    )
     yield Comparison(f"texts of {len(texts)} with other token ids", differing, 0)
     lengths = [len(ids) for ids in cases["ids"]]
     logits = model.logits(texts, threads=threads)
-    yield compare(f"logits, {min(lengths)} to {max(lengths):,} tokens", logits[:, golden["vocabulary"]], golden["logits"])
+    yield compare(
+        f"logits, {min(lengths)} to {max(lengths):,} tokens",
+        logits[:, golden["vocabulary"]],
+        golden["logits"],
+    )
     yield compare("top tokens", logits.argmax(axis=1), golden["top1"], 0)
 
     prompts = read_prompts(cases["prompts"], model.tokenizer)
     run = model.start(prompts[:1], at="END")
-    yield compare("every head's output", np.stack([run.z(layer)[0] for layer in range(model.config.n_layer)]), golden["z"])
+    yield compare(
+        "every head's output",
+        np.stack([run.z(layer)[0] for layer in range(model.config.n_layer)]),
+        golden["z"],
+    )
 
     circuit, scope = parse_nodes(cases["circuit"]), parse_scope(cases["scope"], model.config).nodes
-    scores = Scorer(model, prompts, threads=threads).score([kept(circuit, scope, source) for source in REPLACEMENTS])
+    scores = Scorer(model, prompts, threads=threads).score(
+        [kept(circuit, scope, source) for source in REPLACEMENTS]
+    )
     ours = np.stack([scores.columns[column] for column in cases["columns"]], axis=1)
     for source, found in zip(REPLACEMENTS, ours, strict=True):
         yield compare(f"a circuit's scores under {source}", found, golden[source])
@@ -57,5 +69,9 @@ def verify_machine(model: Model, threads: int | None = None) -> list[Comparison]
     if not model.identity.pinned:
         raise InputError(f"the stored values are for the pinned GPT-2, not {model.identity.name}")
     threads = thread_count(threads)
-    with resources.files(__name__).joinpath("golden.npz").open("rb") as file, np.load(file) as golden, blas().limit(limits=threads):
+    with (
+        resources.files(__name__).joinpath("golden.npz").open("rb") as file,
+        np.load(file) as golden,
+        blas().limit(limits=threads),
+    ):
         return list(_comparisons(model, golden, threads))

@@ -36,7 +36,9 @@ def _published(summary: Record) -> Iterator[tuple[str, str, Path, float | str]]:
             yield group, name, [*record("faithfulness", replace, group), "systems", system, key], figure
         yield group, "largest G at, mean", [*record("completeness", "mean", group), "largest"], HEAD_C
 
-    faithfulness, completeness = (record(test, "mean", "old/old") for test in ("faithfulness", "completeness"))
+    faithfulness, completeness = (
+        record(test, "mean", "old/old") for test in ("faithfulness", "completeness")
+    )
     knockouts = [found["knockout"] for found in _follow(summary, completeness)["knockouts"]]
     without_c = [*completeness, "knockouts", knockouts.index(HEAD_C)]
     for name, path, figure in (
@@ -63,5 +65,14 @@ def compare(summary: Record) -> list[Record]:
     for group, name, path, published in _published(summary):
         ours = _follow(summary, path)
         agrees = (round(ours, 3) if isinstance(ours, float) else ours) == published
-        records.append({"group": group, "figure": name, "ours": ours, "published": published, "agrees": agrees, "path": path})
+        records.append(
+            {
+                "group": group,
+                "figure": name,
+                "ours": ours,
+                "published": published,
+                "agrees": agrees,
+                "path": path,
+            }
+        )
     return records

@@ -34,9 +34,15 @@ class Check:
 
 def _file_faults(result: Result, folder: Path) -> list[str]:
     faults = []
-    if "sweep" in result.summary and (folder / "sweep.csv").read_text("utf-8") != sweep_csv(result.summary["sweep"]):
+    if "sweep" in result.summary and (folder / "sweep.csv").read_text("utf-8") != sweep_csv(
+        result.summary["sweep"]
+    ):
         faults.append("sweep.csv differs from the figures in summary.json")
-    faults += [f"the stage {s['name']!r} is {s['status']}" for s in result.info["stages"] if s["status"] != "complete"]
+    faults += [
+        f"the stage {s['name']!r} is {s['status']}"
+        for s in result.info["stages"]
+        if s["status"] != "complete"
+    ]
     for name, recorded in result.info["files"].items():
         with (folder / Path(name).name).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != recorded:

@@ -58,10 +58,16 @@ class Rederivation:
 
     def margin(self, label: Label, samples: Sequence[int]) -> list[float]:
         kind = "p" if self.metric == "prob-diff" else "logit"
-        return minus(self.column(label, f"{kind}_answer", samples), self.column(label, f"{kind}_distractor", samples))
+        return minus(
+            self.column(label, f"{kind}_answer", samples), self.column(label, f"{kind}_distractor", samples)
+        )
 
     def D(self, label: Label, samples: Sequence[int]) -> list[float]:
-        return self.margin(label, samples) if self.metric.endswith("diff") else self.column(label, self.metric, samples)
+        return (
+            self.margin(label, samples)
+            if self.metric.endswith("diff")
+            else self.column(label, self.metric, samples)
+        )
 
     def top1(self, label: Label, samples: Sequence[int]) -> int:
         tops = zip(self.column(label, "top1", samples), samples, strict=True)
@@ -111,7 +117,9 @@ class Rederivation:
                 "R": mean_size(gaps),
                 "ratio": None if self.metric == "kl" else share(D["circuit"], D["full"]),
                 "recovered": share(minus(D["circuit"], D["empty"]), minus(D["full"], D["empty"])),
-                "worst": [{"sample": samples[i], "full": D["full"][i], "circuit": D["circuit"][i]} for i in worst],
+                "worst": [
+                    {"sample": samples[i], "full": D["full"][i], "circuit": D["circuit"][i]} for i in worst
+                ],
             }
 
     def completeness(self) -> Iterator[Record]:
@@ -126,7 +134,10 @@ class Rederivation:
                 record: Record = {"knockout": knockout, "how": how}
                 for system in ("full", "kept"):
                     label = self.label(trial, system, knockout.split())
-                    record |= {system: mean(self.D(label, samples)), f"top1_{system}": self.top1(label, samples)}
+                    record |= {
+                        system: mean(self.D(label, samples)),
+                        f"top1_{system}": self.top1(label, samples),
+                    }
                 records.append(record | {"G": abs(record["full"] - record["kept"])})
             G = max(record["G"] for record in records)
             yield {"scope": trial[0], "replace": trial[1], **heading} | {
@@ -139,8 +150,15 @@ class Rederivation:
     def minimality(self) -> Iterator[Record]:
         for trial, entry in product(self.trials, self.saved["circuit"]):
             node = entry["node"]
-            rest = [other["node"] for other in self.saved["circuit"] if other["class"] == entry["class"] and other != entry]
-            F = [mean(self.D(self.label(trial, "kept", K), self.everyone)) for K in ([], [node], rest, [*rest, node])]
+            rest = [
+                other["node"]
+                for other in self.saved["circuit"]
+                if other["class"] == entry["class"] and other != entry
+            ]
+            F = [
+                mean(self.D(self.label(trial, "kept", K), self.everyone))
+                for K in ([], [node], rest, [*rest, node])
+            ]
             alone, without_class = F[1] - F[0], F[3] - F[2]
             yield {"scope": trial[0], "replace": trial[1], **entry} | {
                 "alone": alone,
@@ -158,9 +176,17 @@ class Rederivation:
             for name in (f"random-{draw}" for draw in range(self.settings["random_circuits"])):
                 D = self.D(Label(*trial, "kept", circuit=name), self.everyone)
                 overlap = len(heads.intersection(self.saved["circuits"][name].split()))
-                rivals.append({"name": name, "F": mean(D), "R": mean_size(minus(model, D)), "overlap": overlap})
+                rivals.append(
+                    {"name": name, "F": mean(D), "R": mean_size(minus(model, D)), "overlap": overlap}
+                )
             residuals = sorted([R] + [rival["R"] for rival in rivals])
-            yield {"scope": trial[0], "replace": trial[1], "R": R, "heads": len(heads), "circuits": rivals} | {
+            yield {
+                "scope": trial[0],
+                "replace": trial[1],
+                "R": R,
+                "heads": len(heads),
+                "circuits": rivals,
+            } | {
                 "rank": residuals.index(R) + 1,
                 "ties": residuals.count(R) - 1,
             }
@@ -171,7 +197,10 @@ class Rederivation:
             record = {"name": name, "method": name.split("-")[0], "size": len(nodes.split())}
             label = Label(*trial, "kept", circuit=name)
             for heading, samples in list(self.groups(["split"]))[1:]:
-                model, empty = self.D(self.label(trial, "full"), samples), self.D(self.label(trial, "kept", self.nodes), samples)
+                model, empty = (
+                    self.D(self.label(trial, "full"), samples),
+                    self.D(self.label(trial, "kept", self.nodes), samples),
+                )
                 D = self.D(label, samples)
                 record[heading["group"]] = {"F": mean(D), "R": mean_size(minus(model, D))} | {
                     "recovered": share(minus(D, empty), minus(model, empty)),
@@ -182,17 +211,24 @@ class Rederivation:
     def direct(self) -> Record:
         table, model = self.result.tables["direct"], self.label(self.trials[0], "full")
         values = table["logit_diff"].tolist()
-        wanted = minus(*(self.column(model, f"logit_{side}", self.everyone) for side in ("answer", "distractor")))
+        wanted = minus(
+            *(self.column(model, f"logit_{side}", self.everyone) for side in ("answer", "distractor"))
+        )
         for sample, parts in enumerate(zip(*values, strict=True)):
             if abs(math.fsum(parts) - wanted[sample]) > DIRECT_TOLERANCE:
-                self.faults.append(f"direct.csv, sample {sample}: the parts do not add up to its logit difference")
+                self.faults.append(
+                    f"direct.csv, sample {sample}: the parts do not add up to its logit difference"
+                )
         means = {str(label): mean(row) for label, row in zip(table.labels, values, strict=True)}
         return {"total": math.fsum(means.values()), "parts": means}
 
     def sweep(self) -> Record:
         (scope, replace), restore = self.trials[0], self.settings["restore"]
         bases = [Label(scope, "none", system) for system in ["full", "corrupt"][: 1 + restore]]
-        found: Record = {"baseline": {base.system: mean(self.D(base, self.everyone)) for base in bases}, "sweep": []}
+        found: Record = {
+            "baseline": {base.system: mean(self.D(base, self.everyone)) for base in bases},
+            "sweep": [],
+        }
         if self.settings["direct"]:
             found["direct"] = self.direct()
         for node in (record["node"] for record in self.saved["sweep"]):
@@ -200,13 +236,24 @@ class Rederivation:
             samples = [
                 sample
                 for sample, prompt in enumerate(self.result.prompts)
-                if (prompt["bos"] if position == "BOS" else not position.isdigit() or int(position) < len(prompt["token_ids"]) - prompt["bos"])
+                if (
+                    prompt["bos"]
+                    if position == "BOS"
+                    else not position.isdigit() or int(position) < len(prompt["token_ids"]) - prompt["bos"]
+                )
             ]
             D = self.D(Label(scope, "restore" if restore else replace, bases[-1].system, node), samples)
             effects = minus(D, self.D(bases[-1], samples))
-            record = {"node": node, self.metric.replace("-", "_"): mean(D), "effect": mean(effects), "sd": spread(effects)}
+            record = {
+                "node": node,
+                self.metric.replace("-", "_"): mean(D),
+                "effect": mean(effects),
+                "sd": spread(effects),
+            }
             if self.settings["direct"]:
-                record["direct"] = found["direct"]["parts"].get(unit) if position.split("..")[-1] in ("", "END") else None
+                record["direct"] = (
+                    found["direct"]["parts"].get(unit) if position.split("..")[-1] in ("", "END") else None
+                )
             found["sweep"].append(record | {"prompts": len(samples)})
         return found
 
@@ -215,7 +262,9 @@ class Rederivation:
             tolerance = 1e-3 if record["name"].startswith("second route") else 0.0
             holds = record["max_error"] is not None and record["max_error"] <= tolerance
             if not holds:
-                self.faults.append(f"the control {record['name']!r} failed, with an error of {record['max_error']}")
+                self.faults.append(
+                    f"the control {record['name']!r} failed, with an error of {record['max_error']}"
+                )
             yield record | {"tolerance": tolerance, "holds": holds}
         if len(self.saved["controls"]) < 3 + len(self.settings["replacements"]):
             self.faults.append("summary.json lacks some of the controls")
@@ -225,7 +274,11 @@ class Rederivation:
             ours: Any = derived
             for key in record["path"]:
                 ours = ours[key]
-            agrees = f"{ours:.3f}" == f"{record['published']:.3f}" if isinstance(ours, float) else ours == record["published"]
+            agrees = (
+                f"{ours:.3f}" == f"{record['published']:.3f}"
+                if isinstance(ours, float)
+                else ours == record["published"]
+            )
             yield record | {"ours": ours, "agrees": agrees}
 
     # Comparing
@@ -244,12 +297,18 @@ class Rederivation:
         else:
             self.figures += isinstance(derived, int | float)
             numbers = isinstance(derived, float) and isinstance(saved, int | float)
-            if not (math.isclose(saved, derived, rel_tol=1e-9, abs_tol=1e-11) if numbers else saved == derived):
+            if not (
+                math.isclose(saved, derived, rel_tol=1e-9, abs_tol=1e-11) if numbers else saved == derived
+            ):
                 self.faults.append(f"summary.json: {path} is {saved!r}, but the rows give {derived!r}")
 
     def check_everything(self) -> None:
         kind, tests = self.result.kind, self.settings.get("tests", ())
-        derived: Record = {"kind": kind, "metric": self.metric, "passes": len(self.place) * len(self.everyone)}
+        derived: Record = {
+            "kind": kind,
+            "metric": self.metric,
+            "passes": len(self.place) * len(self.everyone),
+        }
         if kind == "sweep":
             derived |= self.sweep()
         else:

@@ -39,13 +39,21 @@ def _record_faults(result: Result, sample: int, record: Record) -> Iterator[str]
 def prompt_faults(result: Result) -> Iterator[str]:
     for name, records in (("prompts.jsonl", result.prompts), ("references.jsonl", result.references)):
         for sample, record in enumerate(records):
-            yield from (f"{name}, sample {sample}: {fault}" for fault in _record_faults(result, sample, record))
+            yield from (
+                f"{name}, sample {sample}: {fault}" for fault in _record_faults(result, sample, record)
+            )
     pools = result.summary["pools"]
-    if pools and sorted(sample for pool in pools for sample in pool["samples"]) != list(range(len(result.prompts))):
+    if pools and sorted(sample for pool in pools for sample in pool["samples"]) != list(
+        range(len(result.prompts))
+    ):
         yield "summary.json: the pools do not hold each prompt once"
     for number, pool in enumerate(pools):
-        members = [result.prompts[i] for i in pool["samples"]] + [result.references[i] for i in pool["references"]]
-        if {(member.get("template"), len(member["token_ids"])) for member in members} != {(pool["template"], pool["tokens"])}:
+        members = [result.prompts[i] for i in pool["samples"]] + [
+            result.references[i] for i in pool["references"]
+        ]
+        if {(member.get("template"), len(member["token_ids"])) for member in members} != {
+            (pool["template"], pool["tokens"])
+        }:
             yield f"summary.json: pool {number} mixes templates or lengths"
 
 
@@ -54,13 +62,19 @@ def _rules(result: Result, table: ScoreTable) -> Iterator[tuple[str, np.ndarray]
     column = {name: values.astype(np.float64) for name, values in table.columns.items()}
     if "kl" in column:
         unedited = np.array([[label[1:3] == ("none", "full")] for label in table.labels])
-        yield "its KL is negative, or not zero for the model itself", (column["kl"] < 0) | unedited & (column["kl"] != 0)
+        yield (
+            "its KL is negative, or not zero for the model itself",
+            (column["kl"] < 0) | unedited & (column["kl"] != 0),
+        )
     if "top1" not in column:
         return
     top1, top_logit, normaliser = table["top1"], column["logit_top1"], column["logsumexp"]
     p_top = np.exp(np.minimum(top_logit - normaliser, 1))
     yield "its top1 is not in tokens.json", ~np.isin(top1, list(result.tokens))
-    yield "its top token's probability is impossible", (p_top > 1 + ROUNDING) | (p_top * result.info["model"]["n_vocab"] < 1 - ROUNDING)
+    yield (
+        "its top token's probability is impossible",
+        (p_top > 1 + ROUNDING) | (p_top * result.info["model"]["n_vocab"] < 1 - ROUNDING),
+    )
     unclaimed, total = np.ones(top1.shape, bool), np.zeros(top1.shape)
     for side in ("answer", "distractor"):
         p, logit = column[f"p_{side}"], column[f"logit_{side}"]
@@ -70,7 +84,10 @@ def _rules(result: Result, table: ScoreTable) -> Iterator[tuple[str, np.ndarray]
         least = count * np.exp(np.minimum(logit - normaliser, 1))  # exact for one token; a floor for a set
         most = np.where(count == 1, least, count * p_top)
         yield f"its p_{side} is not a probability", (p < 0) | (p > 1)
-        yield f"its p_{side} does not follow from its logits", (p < least * (1 - ROUNDING) - 1e-37) | (p > most * (1 + ROUNDING) + 1e-37)
+        yield (
+            f"its p_{side} does not follow from its logits",
+            (p < least * (1 - ROUNDING) - 1e-37) | (p > most * (1 + ROUNDING) + 1e-37),
+        )
         # Of tied tokens, the one with the lowest id is top-1.
         beats_top = (logit > top_logit) | (count == 1) & (logit == top_logit) & (first < top1)
         falls_short = is_top & np.where(count == 1, logit != top_logit, p < p_top * (1 - ROUNDING))

@@ -15,12 +15,16 @@ def faithfulness_table(records: Sequence[Record], names: Sequence[str]) -> Table
     rows = []
     for system in records[0]["systems"]:
         figures = [record["systems"][system] for record in records]
-        cells = [f"{number(each['F'])} ({each['sd']:.2f}) {each['wins']:>3}/{each['top1']:<3}" for each in figures]
+        cells = [
+            f"{number(each['F'])} ({each['sd']:.2f}) {each['wins']:>3}/{each['top1']:<3}" for each in figures
+        ]
         rows.append([SYSTEM_NAMES[system], *cells])
     rows.append(["E = |F(model) - F(circuit)|", *(number(record["E"]) for record in records)])
     rows.append(["R = mean |D(model) - D(circuit)|", *(number(record["R"]) for record in records)])
     rows.append(["plain ratio: circuit / model", *(percent(record["ratio"]) for record in records)])
-    rows.append(["recovered share, from empty to model", *(percent(record["recovered"]) for record in records)])
+    rows.append(
+        ["recovered share, from empty to model", *(percent(record["recovered"]) for record in records)]
+    )
     return Table(["F (sd) wins/top-1", *names], rows)
 
 
@@ -48,12 +52,20 @@ def _faithfulness(result: Result) -> Iterator[Section]:
             + [f"{number(record['systems']['circuit']['F'])} ({record['R']:.2f})" for record in found]
             for group, found in members.items()
         ]
-        yield Section(f"By {column}: the circuit's F (and R)", [Table([column, "prompts", "model", *names], rows)])
+        yield Section(
+            f"By {column}: the circuit's F (and R)", [Table([column, "prompts", "model", *names], rows)]
+        )
 
 
 def worst_table(result: Result, records: Sequence[Record], names: Sequence[str], each: int) -> Table:
     rows = [
-        [name, str(w["sample"]), number(w["full"]), number(w["circuit"]), clipped(result.prompts[w["sample"]]["prompt"], 105)]
+        [
+            name,
+            str(w["sample"]),
+            number(w["full"]),
+            number(w["circuit"]),
+            clipped(result.prompts[w["sample"]]["prompt"], 105),
+        ]
         for name, record in zip(names, records, strict=True)
         for w in record["worst"][:each]
     ]
@@ -61,7 +73,9 @@ def worst_table(result: Result, records: Sequence[Record], names: Sequence[str],
 
 
 def group_name(result: Result, record: Record) -> str:
-    return trial_name(result, record) + (f", {record['by']}={clipped(record['group'], 24)}" if record["by"] else "")
+    return trial_name(result, record) + (
+        f", {record['by']}={clipped(record['group'], 24)}" if record["by"] else ""
+    )
 
 
 def _completeness(result: Result) -> Section:
@@ -69,7 +83,9 @@ def _completeness(result: Result) -> Section:
     for record in records:
         cells = []
         for how in ("subset",) if record["exhaustive"] else ("class", "random", "greedy"):
-            gaps = [found["G"] for found in record["knockouts"] if record["exhaustive"] or found["how"] == how]
+            gaps = [
+                found["G"] for found in record["knockouts"] if record["exhaustive"] or found["how"] == how
+            ]
             cells.append(f"{number(max(gaps))} ({len(gaps)})" if gaps else "-")
         largest = abridge(record["largest"].split(), 3) or "nothing"
         rows.append([group_name(result, record), number(record["knockouts"][0]["G"]), *cells, largest])
@@ -90,7 +106,10 @@ def _minimality(result: Result) -> Section:
     if all(record["class"] == record["node"] for record in records):
         rows = [[node, *(number(record["alone"]) for record in found)] for node, found in by_node.items()]
         note = "The circuit has no classes, so K is empty: nothing else is knocked out."
-        return Section("Minimality: the change in F(circuit) on knocking out each node", [Table(["node", *names], rows), note])
+        return Section(
+            "Minimality: the change in F(circuit) on knocking out each node",
+            [Table(["node", *names], rows), note],
+        )
 
     def cell(record: Record) -> str:
         marks = (" ", "*") if record["knockout"] else ("*", " ")
@@ -98,7 +117,10 @@ def _minimality(result: Result) -> Section:
 
     rows = [[node, clipped(found[0]["class"], 24), *map(cell, found)] for node, found in by_node.items()]
     note = "Each pair: with K empty, then with K = the rest of its class. * marks the K that showed more."
-    return Section("Minimality: the change in F(circuit) on knocking out each node", [Table(["node", "class", *names], rows), note])
+    return Section(
+        "Minimality: the change in F(circuit) on knocking out each node",
+        [Table(["node", "class", *names], rows), note],
+    )
 
 
 def _random(result: Result) -> Section:
@@ -106,7 +128,9 @@ def _random(result: Result) -> Section:
     for record in result.summary["random"]:
         residuals = [circuit["R"] for circuit in record["circuits"]]
         overlaps = [circuit["overlap"] for circuit in record["circuits"]]
-        rank = f"{record['rank']} of {len(residuals) + 1}" + f" ({record['ties']} tied)" * bool(record["ties"])
+        rank = f"{record['rank']} of {len(residuals) + 1}" + f" ({record['ties']} tied)" * bool(
+            record["ties"]
+        )
         spread = [number(float(figure(residuals))) for figure in (min, median, max)]
         overlap = f"{mean(overlaps):.1f} of {record['heads']}, at most {max(overlaps)}"
         rows.append([trial_name(result, record), number(record["R"]), rank, *spread, overlap])
@@ -117,18 +141,24 @@ def _random(result: Result) -> Section:
 def sections(result: Result) -> Iterator[Section]:
     yield from _faithfulness(result)
     whole = overall(result.summary["faithfulness"])
-    records = whole + [record for record in result.summary["faithfulness"] if record["by"] in result.settings["by"]]
+    records = whole + [
+        record for record in result.summary["faithfulness"] if record["by"] in result.settings["by"]
+    ]
     names = [group_name(result, record) for record in records]
     yield Section("Worst prompts", [worst_table(result, records, names, 2 if records == whole else 1)])
     for test, section in (("completeness", _completeness), ("minimality", _minimality), ("random", _random)):
         if test in result.summary:
             yield section(result)
     if "random" in result.settings["tests"] and "random" not in result.summary:
-        yield Section("Random circuits", ["None were drawn: they keep the claim's MLPs, and it has no heads."])
+        yield Section(
+            "Random circuits", ["None were drawn: they keep the claim's MLPs, and it has no heads."]
+        )
 
 
 def circuit_size(result: Result) -> str:
-    counts = Counter("MLP" if entry["node"].startswith("MLP") else "head" for entry in result.summary["circuit"])
+    counts = Counter(
+        "MLP" if entry["node"].startswith("MLP") else "head" for entry in result.summary["circuit"]
+    )
     return " and ".join(plural(count, kind) for kind, count in counts.items()) or "no nodes"
 
 
@@ -143,7 +173,9 @@ def headline(result: Result) -> list[str]:
     ]
     if gaps := overall(result.summary.get("completeness", ())):
         worst = max(gaps, key=lambda record: record["G"])
-        sentences.append(f"The largest G found is {number(worst['G'])}, under {trial_name(result, worst)}, where F(model) is {number(model['F'])}.")
+        sentences.append(
+            f"The largest G found is {number(worst['G'])}, under {trial_name(result, worst)}, where F(model) is {number(model['F'])}."
+        )
     return [" ".join(sentences)]
 
 

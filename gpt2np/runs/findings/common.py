@@ -59,7 +59,11 @@ def token_names(result: Result, tokens: Sequence[int]) -> str:
 
 def pool_note(pools: Sequence[Record]) -> str:
     sizes = sorted(len(pool["references"]) for pool in pools)
-    spread = abridge(sizes, 12) if len(sizes) <= 12 and sizes[0] < sizes[-1] else "-".join(map(str, dict.fromkeys((sizes[0], sizes[-1]))))
+    spread = (
+        abridge(sizes, 12)
+        if len(sizes) <= 12 and sizes[0] < sizes[-1]
+        else "-".join(map(str, dict.fromkeys((sizes[0], sizes[-1]))))
+    )
     note = f"Means are over {plural(len(sizes), 'pool')} of references, by template and length, of size {spread}."
     return note + (f" A pool of one is just resampling; there are {sizes.count(1)}." if 1 in sizes else "")
 
@@ -82,7 +86,9 @@ def _replaced(result: Result) -> list[str]:
     what = f"Restored to its clean value in the corrupt run: each of {scope} in turn."
     what = what if settings["restore"] else f"Replaced ({how}): each of {scope} in turn."
     if settings["to"]:
-        return [f"{what} Only its paths to {settings['to']} carry the change: other heads are held, and MLPs and norms recompute."]
+        return [
+            f"{what} Only its paths to {settings['to']} carry the change: other heads are held, and MLPs and norms recompute."
+        ]
     return [f"{what} Kept running: everything else."]
 
 
@@ -93,17 +99,28 @@ def setting(result: Result) -> Section:
         f"{summary['passes']:,} scored passes"
     )
     lines = [f"First prompt: {clipped(pieces(result, first['token_ids']), 200)}"]
-    lines += [f"Its answer: {token_names(result, first['answer_ids'])}. Its distractor: {token_names(result, first['distractor_ids'])}."]
-    lines += [f"D is the {METRIC_NAMES[summary['metric']]} at END, and F its mean over prompts.", *_replaced(result)]
+    lines += [
+        f"Its answer: {token_names(result, first['answer_ids'])}. Its distractor: {token_names(result, first['distractor_ids'])}."
+    ]
+    lines += [
+        f"D is the {METRIC_NAMES[summary['metric']]} at END, and F its mean over prompts.",
+        *_replaced(result),
+    ]
     if summary["pools"]:
         lines.append(pool_note(summary["pools"]))
     if 0 < (unpaired := sum("corrupt" not in prompt for prompt in result.prompts)) < len(result.prompts):
-        lines.append(f"Nothing is resampled, because the corrupt pair is missing from {plural(unpaired, 'prompt')}.")
+        lines.append(
+            f"Nothing is resampled, because the corrupt pair is missing from {plural(unpaired, 'prompt')}."
+        )
     if alike := sum(prompt["token_ids"] == prompt.get("corrupt_ids") for prompt in result.prompts):
-        lines.append(f"In {plural(alike, 'row')} the corrupt prompt equals the prompt, so resampling changes nothing there.")
+        lines.append(
+            f"In {plural(alike, 'row')} the corrupt prompt equals the prompt, so resampling changes nothing there."
+        )
     for key, what in (("skipped", "rows"), ("skipped_references", "reference rows")):
         if given[key]:
-            lines.append(f"Skipped bad {what}: {abridge([row['row'] for row in given[key]], 20)}. run.json has the causes.")
+            lines.append(
+                f"Skipped bad {what}: {abridge([row['row'] for row in given[key]], 20)}. run.json has the causes."
+            )
     return Section(title, lines)
 
 
@@ -127,8 +144,16 @@ def controls(result: Result) -> list[Section]:
         return []
     title = f"Controls on the patching itself: {sum(record['passes'] for record in records):,} passes"
     if not result.controls_hold:
-        return [Section(title, [control_table(records), "A CONTROL FAILED. Do not trust the figures of this run."])]
+        return [
+            Section(
+                title, [control_table(records), "A CONTROL FAILED. Do not trust the figures of this run."]
+            )
+        ]
     if result.kind == "study":
         return [Section(title, [control_table(records)])]
     worst = max(record["max_error"] for record in records)
-    return [Section(title, [f"The exact controls are exact, and a second route gives every logit within {worst:.1e}."])]
+    return [
+        Section(
+            title, [f"The exact controls are exact, and a second route gives every logit within {worst:.1e}."]
+        )
+    ]

@@ -9,7 +9,11 @@ from gpt2np.runs.findings.common import number, percent, plural
 from gpt2np.runs.layout import Section, Table
 from gpt2np.runs.result import Result
 
-SPLITS = {"column": "the split column", "template": "a seeded split by template", "prompt": "a seeded split by prompt"}
+SPLITS = {
+    "column": "the split column",
+    "template": "a seeded split by template",
+    "prompt": "a seeded split by prompt",
+}
 PRUNE = "Nodes may matter only together: try --prune, which starts from the whole scope."
 
 
@@ -20,6 +24,7 @@ def _why_it_stopped(result: Result) -> str:
         "size": "It stopped at the size asked for, or with no node left to try.",
         "target": f"It stopped at the smallest circuit on its way with {target}.",
         "limit": f"It stopped at the default size limit, short of {target}; give --size to go further.",
+        "short": f"Not even the starting circuit has {target}; give --size to prune it all the same.",
         "no gain": f"It stopped because no single node lowers R any further. {PRUNE}",
         "no signal": f"Growth has no signal: no single node lowers R by even 1% of the empty circuit's. {PRUNE}",
     }[search["stop"]]
@@ -30,11 +35,27 @@ def curve(result: Result) -> Section:
     rows, before = [], None
     for point in (point for point in points if point["method"] == "search"):
         nodes, test = circuits[point["name"]].split(), point["test"]
-        rivals = {m: [p["test"]["R"] for p in points if (p["method"], p["size"]) == (m, point["size"])] for m in ("top", "random")}
-        changed = [] if before is None else [node for node in before + nodes if (node in before) != (node in nodes)]
-        step = "start" if before is None else ("drop " if len(before) > len(nodes) else "add ") + abridge(changed, 2)
-        figures = [number(point["dev"]["R"]), number(test["R"]), percent(test["recovered"]), str(test["top1"])]
-        rows.append([str(point["size"]), *figures, number(rivals["top"][0]), number(median(rivals["random"])), step])
+        rivals = {
+            m: [p["test"]["R"] for p in points if (p["method"], p["size"]) == (m, point["size"])]
+            for m in ("top", "random")
+        }
+        changed = (
+            [] if before is None else [node for node in before + nodes if (node in before) != (node in nodes)]
+        )
+        step = (
+            "start"
+            if before is None
+            else ("drop " if len(before) > len(nodes) else "add ") + abridge(changed, 2)
+        )
+        figures = [
+            number(point["dev"]["R"]),
+            number(test["R"]),
+            percent(test["recovered"]),
+            str(test["top1"]),
+        ]
+        rows.append(
+            [str(point["size"]), *figures, number(rivals["top"][0]), number(median(rivals["random"])), step]
+        )
         before = nodes
     header = ["size", "dev R", "test R", "recovered", "top-1", "top effects", "random", "step"]
     legend = (

@@ -30,13 +30,13 @@ def _published(result: Result) -> Section:
     *_, (last, details) = groups.items()
     del groups[last]
     figures = list(next(iter(groups.values())))
-    agreeing = sum(record["agrees"] for record in records)
     return Section(
         title,
         [
-            Table(["", *groups], [[figure, *(cells[figure] for cells in groups.values())] for figure in figures]),
+            Table(
+                ["", *groups], [[figure, *(cells[figure] for cells in groups.values())] for figure in figures]
+            ),
             Table([last, ""], list(details.items())),
-            f"{agreeing} of {len(records)} published figures are matched, to three decimals or exactly.",
         ],
     )
 
@@ -46,36 +46,56 @@ def sections(result: Result) -> Iterator[Section]:
     rows = []
     for record in records:
         model, circuit = record["systems"]["full"], record["systems"]["circuit"]
-        figures = (record["prompts"], model["F"], circuit["F"], record["E"], record["R"], model["top1"], circuit["top1"])
+        figures = (
+            record["prompts"],
+            model["F"],
+            circuit["F"],
+            record["E"],
+            record["R"],
+            model["top1"],
+            circuit["top1"],
+        )
         rows.append([_name(record), *map(number, figures)])
     header = ["names/templates", "prompts", "F(M)", "F(C*)", "E", "R", "top-1 M", "top-1 C*"]
-    legend = "M is the model, and C* the circuit alone. E = |F(M) - F(C*)|, and R is the mean of |D(M) - D(C*)|."
+    legend = (
+        "M is the model, and C* the circuit alone. E = |F(M) - F(C*)|, and R is the mean of |D(M) - D(C*)|."
+    )
     yield Section("Faithfulness", [Table(header, rows), legend])
 
     gaps = _by_group(result, "completeness")
-    subsets = ["".join(LETTERS[node] for node in found["knockout"].split()) or "none" for found in gaps[0]["knockouts"]]
+    subsets = [
+        "".join(LETTERS[node] for node in found["knockout"].split()) or "none"
+        for found in gaps[0]["knockouts"]
+    ]
     rows = [[_name(record), *(number(found["G"]) for found in record["knockouts"])] for record in gaps]
     legend = ", ".join(f"{letter} = {node}" for node, letter in LETTERS.items())
     yield Section(r"Completeness: G(K) = |F(M\K) - F(C*\K)|", [Table(["K", *subsets], rows), f"{legend}."])
-    yield Section("Counterexamples: the largest |D(M) - D(C*)|", [worst_table(result, records, [*map(_name, records)], 1)])
+    yield Section(
+        "Counterexamples: the largest |D(M) - D(C*)|",
+        [worst_table(result, records, [*map(_name, records)], 1)],
+    )
     yield _published(result)
 
 
 def headline(result: Result) -> list[str]:
     zero, mean = overall(result.summary["faithfulness"])
-    systems = mean["systems"]
+    systems, published = mean["systems"], result.summary["published"]
+    matched = f" This run matches {sum(record['agrees'] for record in published)} of the {len(published)} published figures."
     return [
         f"The claim is that three heads at END explain the answer. With every other END head at its mean they keep "
         f"{percent(mean['ratio'])} of the model's logit difference of {number(systems['full']['F'])}, and at zero "
         f"{percent(zero['ratio'])}. Without the three, the model keeps {number(systems['without_circuit']['F'])} (mean). "
         f"The answer is top-1 on {systems['full']['top1']} of {mean['prompts']} prompts for the model, and on "
         f"{systems['circuit']['top1']} (mean) and {zero['systems']['circuit']['top1']} (zero) for the three heads."
+        + matched
+        * bool(published)
     ]
 
 
 def limits(result: Result) -> list[str]:
     return [
-        "A gap shows that the heads fall short of the behaviour. It does not show what is missing, or prove a backup circuit.",
+        "A loss without the heads shows that they matter; a gap with them alone shows that they are not the whole "
+        "explanation. Neither shows what is missing, or proves a backup circuit.",
         "Zero takes the model far from its usual inputs, and the mean carries three old names, so neither is "
         "'no information'. MLPs and other positions kept running, and may support the circuit from outside.",
         "The prompts share names and templates and had been seen before: the test is exploratory, with no confidence intervals.",

@@ -11,21 +11,16 @@ from gpt2np.runs.maps import Labelled
 from gpt2np.runs.result import Record, Result
 
 STRONGEST = 12
-MOST_COLUMNS = 25
+MOST_COLUMNS = 48
 
 
 def strongest(result: Result) -> list[Record]:
     return sorted(result.summary["sweep"], key=lambda record: -abs(record["effect"]))[:STRONGEST]
 
 
-def _largest(values: np.ndarray, axis: int) -> np.ndarray:
-    place = np.nan_to_num(np.abs(values), nan=-1).argmax(axis=axis, keepdims=True)
-    return np.take_along_axis(values, place, axis).squeeze(axis)
-
-
 def _grid(values: np.ndarray, across: str, columns: list) -> Table:
     """Layers down. Values that round to zero are dots, so that the strong ones stand out."""
-    digits = int(np.clip(2 - np.floor(np.log10(np.nanmax(np.abs(values)) or 1)), 0, 6))
+    digits = int(np.clip(2 - np.floor(np.log10(3 * np.nanmax(np.abs(values)) or 1)), 0, 6))
 
     def cell(value: float) -> str:
         return "" if np.isnan(value) else f"{value:.{digits}f}" if round(value, digits) else "."
@@ -35,34 +30,52 @@ def _grid(values: np.ndarray, across: str, columns: list) -> Table:
     return Table([f"layer \\ {across}", *(str(columns[i]) for i in keep)], rows)
 
 
+def map_title(name: str, largest_over: str | None = None) -> str:
+    nodes = name.removeprefix("direct ").replace("mlps", "MLPs").replace("resid", "the residual stream")
+    title = f"{'Direct contribution' if name.startswith('direct') else 'Effect'} of {nodes}"
+    return title + f", largest over {largest_over}s" * bool(largest_over)
+
+
 def _map(name: str, found: Labelled) -> Iterator[Section]:
-    title = f"Direct contribution of {name.removeprefix('direct ')}" if name.startswith("direct") else f"Effect of {name}"
-    across = list(found.axes)[1:]
-    if not across:
-        yield Section(title, [Table(["layer", *map(str, found.axes["layer"])], [["", *map(number, found.values.tolist())]])])
-    for axis, label in enumerate(across, 1):
-        values, note = found.values, ""
-        if len(across) == 2:
-            values, note = _largest(values, 3 - axis), f", the largest over each {across[2 - axis]}"
-        note += f", at the strongest {MOST_COLUMNS} {label}s" * (values.shape[1] > MOST_COLUMNS)
-        yield Section(title + note, [_grid(values, label, found.axes[label])])
+    if len(found.axes) == 1:
+        table = _grid(found.values[None], "", found.axes["layer"])
+        yield Section(f"{map_title(name)}, by layer", [Table(table.header[1:], [table.rows[0][1:]])])
+    for across, values, largest_over in found.planes():
+        note = f", at the strongest {MOST_COLUMNS} {across}s" * (values.shape[1] > MOST_COLUMNS)
+        yield Section(map_title(name, largest_over) + note, [_grid(values, across, found.axes[across])])
 
 
 def ranking(result: Result) -> Iterator[Section]:
     summary, direct = result.summary, result.summary.get("direct")
     key = summary["metric"].replace("-", "_")
     columns = ["node", key, "effect", "sd", "prompts", *["direct"] * bool(direct)]
-    blocks: list[str | Table] = [Table(columns, [[number(record[name]) for name in columns] for record in strongest(result)])]
-    blocks.append(f"effect = patched - unpatched. Unpatched F: {', '.join(f'{k} {number(F)}' for k, F in summary['baseline'].items())}.")
+    blocks: list[str | Table] = [
+        Table(columns, [[number(record[name]) for name in columns] for record in strongest(result)])
+    ]
+    blocks.append(
+        f"effect = patched - unpatched. Unpatched F: {', '.join(f'{k} {number(F)}' for k, F in summary['baseline'].items())}."
+    )
     yield Section("Strongest nodes", blocks)
     if direct:
-        sums = {"heads": "L", "MLPs": "MLP", "embedding": "embedding", "attention biases": "attention", "final norm bias": "final"}
-        row = [number(sum(v for part, v in direct["parts"].items() if part.startswith(prefix))) for prefix in sums.values()]
+        sums = {
+            "heads": "L",
+            "MLPs": "MLP",
+            "embedding": "embedding",
+            "attention biases": "attention",
+            "final norm bias": "final",
+        }
+        row = [
+            number(sum(v for part, v in direct["parts"].items() if part.startswith(prefix)))
+            for prefix in sums.values()
+        ]
         note = (
             "Removing a node whose direct contribution is d changes the logit difference by about -d if nothing "
             "responds. Its effect differs from that where later heads compensate, or depend on it."
         )
-        yield Section("Direct attribution of the model's logit difference", [Table([*sums, "sum"], [[*row, number(direct["total"])]]), note])
+        yield Section(
+            "Direct attribution of the model's logit difference",
+            [Table([*sums, "sum"], [[*row, number(direct["total"])]]), note],
+        )
 
 
 def sections(result: Result) -> Iterator[Section]:
@@ -73,11 +86,17 @@ def sections(result: Result) -> Iterator[Section]:
 
 def headline(result: Result) -> list[str]:
     baseline = [*result.summary["baseline"].values()][-1]
-    top = [f"{record['node']} ({number(record['effect'])})" for record in strongest(result)[:3] if record["effect"]]
+    top = [
+        f"{record['node']} ({number(record['effect'])})"
+        for record in strongest(result)[:3]
+        if record["effect"]
+    ]
     found = f"The strongest effects are those of {abridge(top)}." if top else "No node has any effect."
     run = "corrupt" if result.settings["restore"] else "unpatched"
     metric = METRIC_NAMES[result.summary["metric"]]
-    return [f"The sweep patched {len(result.summary['sweep']):,} nodes, one at a time. The {run} run's mean {metric} is {number(baseline)}. {found}"]
+    return [
+        f"The sweep patched {len(result.summary['sweep']):,} nodes, one at a time. The {run} run's mean {metric} is {number(baseline)}. {found}"
+    ]
 
 
 def limits(result: Result) -> list[str]:

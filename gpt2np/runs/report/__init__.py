@@ -3,18 +3,21 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpt2np.errors import InputError
 from gpt2np.runs.folder import open_run, write_whole
 from gpt2np.runs.result import Result
+
+if TYPE_CHECKING:
+    from gpt2np.model.gpt2 import Model
 
 REPORT = "report.html"
 HOW_TO_INSTALL = "pip install '.[report]' in gpt2np's source folder (or pip install plotly jinja2)"
 
 
 def available() -> bool:
-    return False #    return all(find_spec(package) for package in ("plotly", "jinja2"))
+    return all(find_spec(package) for package in ("plotly", "jinja2"))
 
 
 def require_extra() -> None:
@@ -24,9 +27,22 @@ def require_extra() -> None:
 
 def charts(result: Result) -> dict[str, Any]:
     require_extra()
-    from gpt2np.runs.report.charts import all_charts
+    from gpt2np.runs.report.page import chart_sections
 
-    return {chart.name: chart.figure for chart in all_charts(result)}
+    return {name: figure for section in chart_sections(result) for name, figure in section.charts.items()}
+
+
+def attention_chart(model: "Model", prompt: str, layer: int, head: int, bos: bool = False) -> Any:
+    """One head's attention pattern on one prompt, as a plotly figure."""
+    require_extra()
+    from gpt2np.runs.report.heatmaps import attention
+
+    if not 0 <= head < model.config.n_head:
+        raise InputError(f"there is no head {head}; the heads are 0 to {model.config.n_head - 1}")
+    run = model.start([prompt], bos=bos)
+    return attention(
+        run.pattern(layer)[:, head], model.tokenizer.pieces(run.prompts[0].tokens), f"L{layer}H{head}"
+    )
 
 
 def write_report(run: Result | str | os.PathLike[str], folder: str | os.PathLike[str] | None = None) -> Path:

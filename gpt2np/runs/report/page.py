@@ -1,0 +1,102 @@
+"""The report as one HTML file that asks the network for nothing."""
+
+import json
+from collections.abc import Iterator
+
+import jinja2
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from gpt2np.runs import findings
+from gpt2np.runs.findings import common
+from gpt2np.runs.layout import Table, block_html, printable
+from gpt2np.runs.report import criteria
+from gpt2np.runs.report.circuit import circuit_sections
+from gpt2np.runs.report.heatmaps import sweep_sections
+from gpt2np.runs.report.style import ChartSection
+from gpt2np.runs.result import Record, Result
+
+
+def chart_sections(result: Result) -> Iterator[ChartSection]:
+    sections = (
+        ("faithfulness", circuit_sections),
+        ("published", criteria.published_sections),
+        ("curve", criteria.curve_sections),
+        ("faithfulness", criteria.faithfulness_sections),
+        ("faithfulness", criteria.prompts_sections),
+        ("completeness", criteria.completeness_sections),
+        ("minimality", criteria.minimality_sections),
+        ("random", criteria.random_sections),
+        ("sweep", sweep_sections),
+    )
+    for needs, draw in sections:
+        if result.summary.get(needs):
+            yield from draw(result)
+
+
+def _worst_prompts(result: Result) -> Iterator[Record]:
+    scores, everything = result.scores, " ".join(entry["node"] for entry in result.summary["circuit"])
+    for record in common.overall(result.summary.get("faithfulness", ())):
+        trial = {"scope": record["scope"], "replace": record["replace"], "system": "kept"}
+        systems = [scores.index(scope=record["scope"], replace="none", system="full")]
+        systems += [scores.index(**trial, knockout=knockout) for knockout in ("", everything)]
+        rows = []
+        for worst in record["worst"]:
+            prompt = result.prompts[worst["sample"]]
+            rows.append(
+                {
+                    "sample": worst["sample"],
+                    "text": prompt["prompt"],
+                    "tokens": [result.tokens[token] for token in prompt["token_ids"]],
+                    "answer": common.token_names(result, prompt["answer_ids"]),
+                    "D": [common.number(worst[system]) for system in ("full", "circuit")],
+                    "top": [
+                        common.token_names(result, [scores["top1"][index, worst["sample"]]])
+                        for index in systems
+                    ],
+                }
+            )
+        yield {"name": common.trial_name(result, record), "rows": rows}
+
+
+def _provenance(result: Result) -> Table:
+    model, machine = result.info["model"], result.info["environment"]
+    rows = [["model", model["name"]], ["revision", model["revision"] or "none: a local folder"]]
+    rows += [[f"SHA-256 of {name}", sha256] for name, sha256 in model["sha256"].items()]
+    rows += [["prompts from", result.info["input"]["file"]]] * bool(result.info["input"]["file"])
+    rows += [
+        ["versions", ", ".join(f"{name} {version}" for name, version in machine["versions"].items())],
+        [
+            "machine",
+            f"{machine['cpu']}, {common.plural(machine['threads'], 'thread')}, BLAS kernel {machine['blas']['kernel']}",
+        ],
+        ["started", result.info["started"]],
+    ]
+    return Table(["", ""], rows)
+
+
+def render(result: Result) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters |= {"printable": printable, "block": lambda block: Markup(block_html(block))}
+    sections, controls = list(chart_sections(result)), result.summary.get("controls")
+    return templates.get_template("page.html").render(
+        setting=common.setting(result),
+        headline=findings.headline(result),
+        controls_hold=result.controls_hold,
+        sections=sections,
+        figures=[
+            {"name": name} | json.loads(chart.to_json())
+            for section in sections
+            for name, chart in section.charts.items()
+        ],
+        worst=list(_worst_prompts(result)),
+        tables=list(findings.KINDS[result.kind].sections(result)),
+        controls=common.control_table(controls) if controls else None,
+        limits=findings.limits(result),
+        provenance=_provenance(result),
+        command=result.info["command"],
+        custom_metric=result.summary["metric"] == "custom",
+        plotly=Markup(get_plotlyjs()),
+    )

@@ -1,0 +1,67 @@
+"""What every chart shares."""
+
+import html
+import textwrap
+from typing import NamedTuple
+
+import plotly.graph_objects as go
+
+from gpt2np.runs.layout import printable
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star", "triangle-down")
+GREY = "#8a8f98"
+
+
+class ChartSection(NamedTuple):
+    title: str
+    caption: str
+    charts: dict[str, go.Figure]
+
+
+def literal(text: str, width: int | None = None) -> str:
+    """Users' text for a chart. plotly would read tags, templates and TeX in it."""
+    lines = textwrap.wrap(printable(text), width, drop_whitespace=False) if width else [printable(text)]
+    return "<br>".join(
+        html.escape(line, quote=False).replace("$", "&#36;").replace("%", "&#37;") for line in lines
+    )
+
+
+def figure(title: str, x: str, y: str, traces: list, height: int = 400) -> go.Figure:
+    axis = {"automargin": True, "gridcolor": "#e9ebef", "zerolinecolor": "#c3c7cf"}
+    layout = {
+        "template": "none",
+        "title": {"text": title, "x": 0.01, "y": 1, "yanchor": "top", "pad": {"t": 12}, "font": {"size": 14}},
+        "xaxis": axis | {"title": {"text": x, "standoff": 8}},
+        "yaxis": axis | {"title": {"text": y, "standoff": 8}},
+        "legend": {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#22262c"},
+        "margin": {"l": 55, "r": 15, "t": 44, "b": 50},
+        "colorway": PALETTE,
+        "hovermode": "closest",
+        "hoverlabel": {"align": "left"},
+        "height": height,
+    }
+    return go.Figure(traces, layout)
+
+
+def share_range(charts: dict[str, go.Figure], axis: str, values: list[float]) -> None:
+    """One scale for charts that stand side by side. It includes zero."""
+    low, high = min(0, *values), max(0, *values)
+    margin = 0.05 * (high - low) or 1
+    for chart in charts.values():
+        chart.layout[f"{axis}axis"].range = low - margin, high + margin
+
+
+def marker(series: int, size: int = 8, opacity: float = 0.85) -> dict:
+    """Shape as well as colour tells series apart."""
+    return {"color": PALETTE[series % 8], "symbol": SYMBOLS[series % 8], "size": size, "opacity": opacity}
+
+
+def diagonal(values: list[float], name: str, slope: int = 1) -> go.Scatter:
+    ends = [min(values), max(values)]
+    line = {"color": GREY, "dash": "dash", "width": 1}
+    return go.Scatter(
+        x=ends, y=[slope * end for end in ends], mode="lines", line=line, name=name, hoverinfo="skip"
+    )

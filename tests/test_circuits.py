@@ -1,0 +1,62 @@
+import pytest
+
+from gpt2np import InputError, parse_nodes, parse_scope, read_circuit
+from gpt2np.circuits.nodes import spell
+
+
+def test_nodes_have_one_canonical_spelling():
+    text = "9.9@end, l9h9@END mlp0@s2,L5H5 4.11@s1+1 0.0@3 1.2@S2..end 9.9.Q@End resid5@S2 2.2@S1+0"
+    assert (
+        spell(parse_nodes(text))
+        == "L9H9@END MLP0@S2 L5H5 L4H11@S1+1 L0H0@3 L1H2@S2..END L9H9.q@END RESID5@S2 L2H2@S1"
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["L9", "9", "L9H9@", "L9H9@-1", "L9H9@A..B..C", "MLP0.q", "L1H1@END@END", "=cmd()"]
+)
+def test_other_text_is_not_a_node(text):
+    with pytest.raises(InputError, match=r"is not a (node|position)"):
+        parse_nodes(text)
+
+
+def test_a_scope_is_every_such_node(tiny):
+    scope = parse_scope("Heads@end, MLPS", tiny.config)
+    assert (scope.name, len(scope.nodes)) == ("heads@END,mlps", 3 * 4 + 3)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_circuit_file_has_comments_and_classes_and_reads_back(tmp_path, encoding):
+    (path := tmp_path / "c.txt").write_text(
+        "# my claim: café\r\nname mover: 9.9@END, L10H0@END  # two\n\nMLP0\n", encoding
+    )
+    circuit = read_circuit(str(path))
+    assert {name: spell(nodes) for name, nodes in circuit.classes.items()} == {
+        "name mover": "L9H9@END L10H0@END",
+        "MLP0": "MLP0",
+    }
+    assert circuit.scope == "heads,mlps"
+    assert read_circuit(str(circuit)) == circuit
+
+
+def test_built_in_circuits_carry_their_scope():
+    found = {name: read_circuit(name) for name in ("ioi", "ioi-naive", "study")}
+    assert [(len(c.nodes), c.scope) for c in found.values()] == [
+        (26, "heads"),
+        (13, "heads"),
+        (3, "heads@END"),
+    ]
+    assert set(found["ioi-naive"].nodes) < set(found["ioi"].nodes)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("missing.txt", "Nor is it a file"),
+        ("RESID1@END", "heads and MLPs"),
+        ("a: 1.1\nb: 1.1", "two classes"),
+    ],
+)
+def test_bad_circuits_name_the_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_circuit(text)
