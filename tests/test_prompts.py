@@ -167,6 +167,11 @@ def test_an_unreadable_file_names_the_cause(tokenizer, tmp_path, content, cause)
         read_prompts(path, tokenizer, skip_bad_rows=True)
 
 
+def test_a_template_typed_two_ways_is_not_taken_for_two(tokenizer):
+    with pytest.raises(InputError, match="row 2: its template 'City ' differs from 'city' only in case"):
+        read_prompts([MARY | {"template": "city"}, MARY | {"template": "City "}], tokenizer)
+
+
 def test_limits_are_enforced(tokenizer, tmp_path, monkeypatch):
     with (tmp_path / "big.csv").open("wb") as file:
         file.truncate(files.MAX_FILE_BYTES + 1)

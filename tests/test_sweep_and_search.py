@@ -137,6 +137,15 @@ def test_pruning_finds_what_growth_cannot_in_a_few_large_steps():
     assert len(walk.circuits) <= 6
 
 
+def test_growth_is_not_trapped_by_nodes_that_help_only_together():
+    def judge(circuits):
+        return np.array(
+            [(0.3 if {0, 1} <= set(c) else 1 + 0.1 * len({0, 1} & set(c))) - 0.02 * len(c) for c in circuits]
+        )
+
+    assert steps.grow(judge, (), tuple(range(9)), 3, None, 1.0).circuits == [(), (2,), (0, 1), (0, 1, 2)]
+
+
 def test_growth_without_a_signal_says_so_and_points_to_pruning(tiny):
     text = str(gpt2np.search(tiny, RECORDS, scope="L2H0@0 L2H1@0", replace="zero", size=1))
     assert "no signal" in text

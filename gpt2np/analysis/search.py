@@ -120,15 +120,15 @@ def search(
     with recorder.stage("search"):
         dev = _Dev(setup, dev_scorer, within, replace)
         R_empty, target = dev.judge([()])[0], TARGET if size is None else None
-        if prune:
-            walk = steps.prune(dev.judge, origin, size or 1, target, R_empty)
-        else:
-            most = size or len(origin) + MOST_NODES_GROWN
-            walk = steps.grow(dev.judge, origin, within.nodes, most, target, R_empty)
         fixed = () if prune else origin
         ranked = fixed + dev.by_single_effect(
             tuple(n for n in (origin if prune else within.nodes) if n not in fixed)
         )
+        if prune:
+            walk = steps.prune(dev.judge, origin, size or 1, target, R_empty)
+        else:
+            most = size or len(origin) + MOST_NODES_GROWN
+            walk = steps.grow(dev.judge, origin, ranked, most, target, R_empty)
 
     rng, rivals = random.Random(f"random {setup.seed}"), {}
     for circuit in walk.circuits:

@@ -23,28 +23,36 @@ class Walk:
     stop: str  # "size", "target", "limit", "short", "no gain" or "no signal"
 
 
-def grow(judge: Judge, start: Nodes, pool: Nodes, size: int, target: float | None, R_empty: float) -> Walk:
-    """Add the node that lowers R most. Between scans of all candidates, only the best few are tried again."""
+def grow(judge: Judge, start: Nodes, ranked: Nodes, size: int, target: float | None, R_empty: float) -> Walk:
+    """Add the node that lowers R most. Between scans of all candidates, only the best few are tried again.
+
+    Nodes that cancel each other help only together, so one at a time would never take them. Each step
+    therefore also tries the first nodes of `ranked`, by single effect, and goes on from there if that is better.
+    """
     circuits, R = [start], judge([start])[0]
     shortlist: list = []
     age = 0
     while target is None or target * R_empty < R:
         circuit = circuits[-1]
         scanning = not shortlist or age >= STEPS_PER_SCAN
-        candidates = [node for node in pool if node not in circuit] if scanning else shortlist
+        candidates = [node for node in ranked if node not in circuit] if scanning else shortlist
         if len(circuit) >= size or not candidates:
             return Walk(circuits, "size" if target is None else "limit")
-        scores = judge([(*circuit, node) for node in candidates])
-        order = np.argsort(scores, kind="stable")
+        options = [(*circuit, node) for node in candidates]
+        if not set(circuit) < set(strongest := ranked[: len(circuit) + 1]):
+            options.append(strongest)
+        scores = judge(options)
+        best, *others = np.argsort(scores, kind="stable")
         first_step = len(circuits) == 1
-        if R - scores[order[0]] <= (FIRST_GAIN if first_step else LATER_GAIN) * R_empty:
+        if R - scores[best] <= (FIRST_GAIN if first_step else LATER_GAIN) * R_empty:
             if scanning:
                 return Walk(circuits, "no signal" if first_step else "no gain")
             shortlist = []
             continue
-        best, *shortlist = (candidates[index] for index in order[: SHORTLIST + 1])
-        circuits.append((*circuit, best))
-        R, age = scores[order[0]], 1 if scanning else age + 1
+        circuits.append(options[best])
+        jumped = best == len(candidates)
+        shortlist = [] if jumped else [candidates[i] for i in others[:SHORTLIST] if i < len(candidates)]
+        R, age = scores[best], 1 if scanning else age + 1
     return Walk(circuits, "target")
 
 

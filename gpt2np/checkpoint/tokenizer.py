@@ -29,13 +29,15 @@ class Tokenizer:
             if hasattr(tokenizer, "compile"):  # tokenizers 1.0
                 tokenizer.padding = tokenizer.truncation = None
                 tokenizer = tokenizer.compile()
+                added = tokenizer.added_tokens
             else:
                 tokenizer.no_padding()
                 tokenizer.no_truncation()
+                added = tokenizer.get_added_tokens_decoder()
         except Exception as error:  # the library raises the base class
             raise InputError(f"cannot read {path}: {error}") from None
         self._backend = tokenizer
-        self._added = {index: token.content for index, token in tokenizer.get_added_tokens_decoder().items()}
+        self._added = {index: token.content for index, token in added.items()}
         self.bos_id: int | None = self._backend.token_to_id(BOS)
         self.bytes_of = functools.cache(self._bytes_of)
         probe = "Zoë  met\nJosé"

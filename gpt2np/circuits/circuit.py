@@ -15,7 +15,7 @@ from gpt2np.prompts.prompt import Prompt
 
 MAX_NODES = 2000
 
-# Text and scope. The first two are from Wang et al. (2022), figure 2 and section 4.3.
+# Text and scope. The first two are from Wang et al. (2022).
 BUILT_IN = {
     "ioi": (
         """

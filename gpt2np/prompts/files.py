@@ -35,7 +35,9 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB")
     # Prompts may be odd text on purpose, so the library is not to judge an encoding by how the text looks.
     readings = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
-    text = min(readings, key=lambda found: min(map(ENCODINGS.index, found.could_be_from_charset)), default=None)
+    text = min(
+        readings, key=lambda found: min(map(ENCODINGS.index, found.could_be_from_charset)), default=None
+    )
     if text is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV UTF-8")
     return str(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpt2np.checkpoint.tokenizer import Tokenizer
-from gpt2np.errors import InputError
+from gpt2np.errors import InputError, quote
 from gpt2np.prompts.encode import encode_record, rechecked
 from gpt2np.prompts.files import read_rows
 from gpt2np.prompts.positions import Position
@@ -16,6 +16,16 @@ MAX_PROMPTS = 100_000
 MAX_TOKENS = 5_000_000
 
 Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | str | Prompt]
+
+
+def _unlike_its_twin(prompt: Prompt, templates: dict[str, str]) -> list[str]:
+    """A template typed two ways would silently split the pool that its mean is taken over."""
+    typed = prompt.columns.get("template", "")
+    first = templates.setdefault(" ".join(typed.casefold().split()), typed)
+    cause = (
+        f"its template {quote(typed)} differs from {quote(first)} only in case or spacing; spell them alike"
+    )
+    return [cause] * (typed != first)
 
 
 def read_prompts(
@@ -46,6 +56,7 @@ def read_prompts(
         raise InputError(f"{name}: there are no prompts")
 
     positions = list(dict.fromkeys(needs))
+    templates: dict[str, str] = {}
     prompts, bad, tokens = Prompts(skipped=getattr(source, "skipped", ())), [], 0
     for number, record in rows:
         try:
@@ -57,7 +68,7 @@ def read_prompts(
                     raise InputError("it has no answer")
             else:
                 prompt = encode_record(record, number, tokenizer, bos, exact_answers, scored)
-            if causes := prompt.lacks(positions):
+            if causes := prompt.lacks(positions) + _unlike_its_twin(prompt, templates):
                 raise InputError("; ".join(causes))
         except InputError as error:
             bad.append(BadRow(number, str(error)))

@@ -26,12 +26,12 @@ def study_prompts() -> list[Record]:
     return records
 
 
-def study_references(names: tuple[str, ...] = OLD_NAMES[:3]) -> list[Record]:
-    """Each template with every ordering of three of the names. The study's three give its 24."""
+def study_references() -> list[Record]:
+    """The 24 references: each template with every ordering of the first three old names."""
     return [
         {"prompt": template.format(first=a, second=b, S=c), "template": str(number)}
         for number, template in enumerate(STUDY_TEMPLATES)
-        for a, b, c in permutations(names, 3)
+        for a, b, c in permutations(OLD_NAMES[:3])
     ]
 
 

@@ -30,6 +30,16 @@ def _why_it_stopped(result: Result) -> str:
     }[search["stop"]]
 
 
+def _step(before: list[str], after: list[str]) -> str:
+    added, dropped = (
+        [node for node in after if node not in before],
+        [node for node in before if node not in after],
+    )
+    if added and dropped:
+        return "change to the top effects"
+    return f"add {added[0]}" if added else f"drop {abridge(dropped, 2)}"
+
+
 def curve(result: Result) -> Section:
     points, circuits = result.summary["curve"], result.summary["circuits"]
     rows, before = [], None
@@ -39,14 +49,7 @@ def curve(result: Result) -> Section:
             m: [p["test"]["R"] for p in points if (p["method"], p["size"]) == (m, point["size"])]
             for m in ("top", "random")
         }
-        changed = (
-            [] if before is None else [node for node in before + nodes if (node in before) != (node in nodes)]
-        )
-        step = (
-            "start"
-            if before is None
-            else ("drop " if len(before) > len(nodes) else "add ") + abridge(changed, 2)
-        )
+        step = "start" if before is None else _step(before, nodes)
         figures = [
             number(point["dev"]["R"]),
             number(test["R"]),
