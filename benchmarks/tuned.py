@@ -1,4 +1,4 @@
-"""The study in hand-tuned PyTorch: a KV cache, END rows only, untouched layers skipped, conditions batched."""
+"""The study, hand-tuned: a KV cache, END rows only, untouched layers skipped, conditions batched."""
 
 import numpy as np
 import torch

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from gpt2np import Condition, Edit, InputError, Prompt, Scorer, parse_nodes, parse_scope, read_prompts
 from gpt2np.model.chunks import chunk_count
-from gpt2np.patching import means
+from gpt2np.patching import means, readout
 from gpt2np.patching.chunk import Job
 from tests.plain import cells, logit_diff, mean_donor, plain, replaced, softmax
 from tests.tiny import RECORDS
@@ -184,6 +184,19 @@ def test_a_sweep_is_cut_to_occupy_every_thread(gpt2, threads):
     chunks = Job(gpt2, prompts, sweep, None, "logit-diff", False).chunks([0], threads)
     assert len(chunks) % threads == 0
     assert sorted(index for chunk in chunks for index in chunk.conditions) == list(range(len(sweep)))
+
+
+def test_many_end_conditions_on_one_long_prompt_compute_it_once(gpt2):
+    prompt = Prompt("", tuple(range(1000)), answers=(1,), distractors=(2,))
+    sweep = [Condition(Edit([node], "zero")) for node in parse_scope("heads@END", gpt2.config).nodes]
+    assert len(Job(gpt2, [prompt], sweep, None, "logit-diff", False).chunks([0], 2)) == 1
+
+
+def test_kl_is_right_across_blocks_of_rows(tiny, prompts, monkeypatch):
+    conditions = [Condition(Edit([node], "zero")) for node in parse_scope("heads", tiny.config).nodes]
+    together = Scorer(tiny, prompts, metric="kl").score(conditions).values
+    monkeypatch.setattr(readout, "TILE_ROWS", 7)
+    assert_allclose(Scorer(tiny, prompts, metric="kl").score(conditions).values, together, atol=2e-6)
 
 
 def test_a_tiny_job_is_left_whole_for_the_blas_threads():

@@ -105,6 +105,15 @@ def test_the_report_is_written_again_from_the_saved_files(runs, tmp_path):
     assert (tmp_path / "report.html").read_bytes() == (runs["audit"].folder / "report.html").read_bytes()
 
 
+def test_a_damaged_folder_gets_a_message_and_no_report(runs, tmp_path):
+    shutil.copytree(
+        runs["audit"].folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.html")
+    )
+    (tmp_path / "tokens.json").write_text("{}")
+    done = cli("report", tmp_path)
+    assert (done.exit_code, "is damaged" in done.stderr) == (2, True)
+
+
 def test_charts_hold_the_runs_numbers(runs, tiny):
     points = runs["audit"].chart("prompts, mean").data[0]
     assert_allclose(points.y, runs["audit"].values(replace="mean", system="kept")[[0, 1, 5]], atol=1e-5)

@@ -146,6 +146,13 @@ def test_growth_is_not_trapped_by_nodes_that_help_only_together():
     assert steps.grow(judge, (), tuple(range(9)), 3, None, 1.0).circuits == [(), (2,), (0, 1), (0, 1, 2)]
 
 
+def test_a_start_that_is_already_good_can_still_grow():
+    walk = steps.grow(
+        lambda circuits: np.array([0.01 / len(c) for c in circuits]), (0,), (0, 1, 2), 3, None, 1.0
+    )
+    assert (len(walk.circuits[-1]), walk.stop) == (3, "size")
+
+
 def test_growth_without_a_signal_says_so_and_points_to_pruning(tiny):
     text = str(gpt2np.search(tiny, RECORDS, scope="L2H0@0 L2H1@0", replace="zero", size=1))
     assert "no signal" in text

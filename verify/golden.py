@@ -76,7 +76,7 @@ def golden_values(hooked: Hooked) -> dict[str, np.ndarray]:
 
 
 def refresh(hooked: Hooked, rewrite: bool) -> float:
-    """Write the file if it is missing or `rewrite` is set. Returns its largest difference from live values."""
+    """Write the file if it is missing or `rewrite` is set. Returns how far it is from live values."""
     live = golden_values(hooked)
     if rewrite or not PATH.exists():
         np.savez_compressed(PATH, **live)

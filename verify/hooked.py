@@ -128,7 +128,7 @@ class Hooked:
         return {key: (total / len(references)).float() for key, total in totals.items()}
 
     def direct(self, prompt: dict) -> dict[str, float]:
-        """Each part's share of the logit difference: its output, centred and scaled as the whole stream is."""
+        """Each part's share of the logit difference: its output, centred and scaled like the stream."""
         seen = self.run([prompt["token_ids"]], record={"resid", "z", "mlp"})[1]
         end = {key: values[0, -1].double() for key, values in seen.items()}
         outputs = {"embedding": end["resid", 0][0]}

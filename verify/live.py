@@ -52,7 +52,7 @@ def forward_pass(model: gpt2np.Model, hooked: Hooked, lengths: tuple[int, ...]) 
 
 
 def float32_floor(model: gpt2np.Model) -> Outcomes:
-    """A few positions of a long text amplify rounding so much that PyTorch misses its own float64 by over 1e-3.
+    """At a few positions of a long text, PyTorch's float32 misses its own float64 by over 1e-3.
 
     So over all positions, the yardstick is PyTorch's error.
     """

@@ -173,9 +173,17 @@ def audit(
     are the flags of `gpt2np audit`; see `Options` for the rest.
     """
     job = Audit(
-        model, prompts, circuit, scope=scope, replace=replace, tests=tests, by=by, budget=budget,
-        random_circuits=random_circuits, **options,
-    )  # fmt: skip
+        model,
+        prompts,
+        circuit,
+        scope=scope,
+        replace=replace,
+        tests=tests,
+        by=by,
+        budget=budget,
+        random_circuits=random_circuits,
+        **options,
+    )
     flags = {
         "circuit": "circuit.txt",
         "scope": job.settings["scopes"],

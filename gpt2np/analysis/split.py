@@ -33,7 +33,7 @@ def split_prompts(prompts: Sequence[Prompt], seed: int) -> tuple[list[Prompt], s
 
 
 def hidden_from_dev(prompts: Sequence[Prompt], references: Sequence[Prompt], from_file: bool) -> set[int]:
-    """The references that belong to a test row: marked so, or in a file, the text of a test prompt or its pair."""
+    """The references of test rows: those marked so and, in a file, copies of a test prompt or its pair."""
     texts: dict[str, set] = {"dev": set(), "test": set()}
     for prompt in prompts if from_file else ():
         texts[prompt.columns["split"]] |= {prompt.tokens, prompt.corrupt_tokens}

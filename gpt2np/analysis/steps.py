@@ -9,8 +9,8 @@ from gpt2np.circuits.nodes import Nodes
 
 Judge = Callable[[Sequence[Nodes]], np.ndarray]  # circuits to their R
 
+FIRST_GAIN = 0.01  # if no single node lowers the starting R by this share, growth has no signal
 # These are shares of the empty circuit's R.
-FIRST_GAIN = 0.01  # less than this from the best single node, and growth has no signal
 LATER_GAIN = 1e-4
 CHEAP_LOSS = 0.02  # pruning drops as many nodes at once as cost no more than this
 
@@ -27,7 +27,7 @@ def grow(judge: Judge, start: Nodes, ranked: Nodes, size: int, target: float | N
     """Add the node that lowers R most. Between scans of all candidates, only the best few are tried again.
 
     Nodes that cancel each other help only together, so one at a time would never take them. Each step
-    therefore also tries the first nodes of `ranked`, by single effect, and goes on from there if that is better.
+    therefore also tries the first nodes of `ranked`, by single effect, and goes on from the better.
     """
     circuits, R = [start], judge([start])[0]
     shortlist: list = []
@@ -44,7 +44,7 @@ def grow(judge: Judge, start: Nodes, ranked: Nodes, size: int, target: float | N
         scores = judge(options)
         best, *others = np.argsort(scores, kind="stable")
         first_step = len(circuits) == 1
-        if R - scores[best] <= (FIRST_GAIN if first_step else LATER_GAIN) * R_empty:
+        if R - scores[best] <= (FIRST_GAIN * R if first_step else LATER_GAIN * R_empty):
             if scanning:
                 return Walk(circuits, "no signal" if first_step else "no gain")
             shortlist = []

@@ -32,7 +32,8 @@ def _show(result: "gpt2np.Result") -> None:
     from gpt2np.runs import report
 
     say(
-        f"{result}\n\nSaved in {result.folder}. Confirm it with: gpt2np check {shlex.quote(str(result.folder))}"
+        f"{result}\n\nSaved in {result.folder}. Confirm it with: gpt2np check "
+        f"{shlex.quote(str(result.folder))}"
     )
     if report.available():
         say(f"Report: {result.folder}{os.sep}{report.REPORT}")
@@ -84,7 +85,10 @@ def study(smoke: bool, model: str | None, threads: int | None, seed: int, out: s
     "--scope",
     multiple=True,
     metavar="SCOPE",
-    help="What is replaced outside the circuit, such as heads@END. May be repeated. Default: heads, and MLPs if it names one.",
+    help=(
+        "What is replaced outside the circuit, such as heads@END. May be repeated. Default: heads, and "
+        "MLPs if it names one."
+    ),
 )
 @click.option(
     "--replace", metavar="LIST", help="Any of zero,mean,resample. Default: all that the input allows."
@@ -99,7 +103,10 @@ def study(smoke: bool, model: str | None, threads: int | None, seed: int, out: s
     "--budget",
     type=int,
     metavar="N",
-    help="Conditions that completeness may spend on a circuit of over six nodes. Default: classes, ten random subsets and one greedy search.",
+    help=(
+        "Conditions that completeness may spend on a circuit of over six nodes. Default: classes, ten "
+        "random subsets and one greedy search."
+    ),
 )
 @click.option("--random-circuits", type=int, metavar="N", help="Default: 20.")
 @prompt_options

@@ -34,7 +34,7 @@ def block(w: Layer, plan: LayerPlan, resid: np.ndarray) -> Pass:
     q = take("q", linear(take("q input", normed), w.q, batches)).reshape(by_head)  # [row, head, d_head]
     k = take("k", linear(take("k input", normed), w.k, batches)).reshape(by_head)
     v = take("v", linear(take("v input", normed), w.v, batches)).reshape(by_head)
-    del normed  # dropping arrays once they are used nearly halves a chunk's memory
+    del normed  # dropping arrays once they are used keeps a chunk small
     yield {"q": q, "k": k, "v": v}
 
     z = take("z", attention(take("queries", q), k, v, plan.context, w.attention_scale, batches))
@@ -47,9 +47,9 @@ def block(w: Layer, plan: LayerPlan, resid: np.ndarray) -> Pass:
     resid = take("resid before attention", resid) + take("attention added", attn_out)
     del z, attn_out
 
-    mlp = take(
-        "mlp", feed_forward(layer_norm(take("mlp input", resid), w.mlp_norm), w.mlp_in, w.mlp_out, batches)
-    )
+    normed = layer_norm(take("mlp input", resid), w.mlp_norm)
+    mlp = take("mlp", feed_forward(normed, w.mlp_in, w.mlp_out, batches))
+    del normed
     yield {"mlp": mlp}  # [row, d_model]
 
     return take("resid before mlp", resid) + take("mlp added", mlp)

@@ -136,7 +136,7 @@ class _Graph:
     def site(self, site: str, computed: Numbered, swaps: Sequence[Swap]) -> Numbered:
         """The computed rows, then a copy for each distinct way in which one of them is edited."""
         rows, ids = computed
-        # A row that would be replaced by itself, as in the prefix that a corrupt prompt shares, is left alone.
+        # A row that would be replaced by itself, as in a corrupt prompt's shared prefix, is left alone.
         swaps = [
             Swap(swap.heads * (ids[swap.source] != ids), ids[swap.source], None)
             if swap.table is None

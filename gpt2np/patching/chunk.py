@@ -18,8 +18,8 @@ from gpt2np.patching.readout import Columns, Metric, answer_logits, vocabulary_s
 from gpt2np.prompts.prompt import Prompt
 
 CELL_BUDGET = 150_000  # cells planned at once; each takes about 300 bytes
-PROBE_CELLS = 6_000
-LONG_PROMPT = 384  # beyond this the row budget grows, so that a chunk still holds several passes
+PROBE_CELLS, PROBE_CONDITIONS = 6_000, 61
+LONG_PROMPT = 384  # beyond this the budgets grow, so that a chunk still holds several passes
 
 
 @dataclass(frozen=True)
@@ -50,29 +50,39 @@ class Job:
     row_budget: int = ROW_BUDGET
 
     def chunks(self, samples: Sequence[int], threads: int) -> list[Chunk]:
-        """Plan a small part to see how many rows the whole takes, and cut it to fit."""
+        """Cut the work to fit the budgets and to occupy the threads."""
+
+        def likeness(sample: int) -> tuple:
+            return self.prompts[sample].columns.get("template", ""), self.prompts[sample].tokens
+
         # Sorting brings together the prompts that begin alike or share a mean.
-        ordered = sorted(
-            samples, key=lambda i: (self.prompts[i].columns.get("template", ""), self.prompts[i].tokens)
-        )
-        whole = Chunk(ordered, list(range(len(self.conditions))))
-        parts = self._split(whole, math.ceil(self._cells(whole) / PROBE_CELLS))
-        probe = parts[len(parts) // 2]
-        rows = (
-            self._grid(probe).plan(self.means, probe.samples).peak_rows
-            * self._cells(whole)
-            / self._cells(probe)
-        )
+        whole = Chunk(sorted(samples, key=likeness), list(range(len(self.conditions))))
+        rows = self._estimate_rows(whole)
+        budget = self._stretch(whole) * min(self.row_budget, CELL_BUDGET * rows / self._cells(whole))
         # Every chunk of a prompt's conditions repeats its unedited pass, so those must not be small.
-        longest = max(len(self.prompts[sample].tokens) for sample in samples)
-        useful_threads = min(threads, max(len(samples), int(rows / (4 * longest))))
-        budget = min(self._budget(whole), math.ceil(CELL_BUDGET * rows / self._cells(whole)))
-        chunks = self._split(whole, chunk_count(rows, budget, useful_threads))
+        useful_threads = min(threads, max(len(samples), int(rows / (4 * self._longest(whole)))))
+        chunks = self._split(whole, chunk_count(rows, math.ceil(budget), useful_threads))
         return sorted(chunks, key=self._cells, reverse=True)  # so that the threads finish together
 
-    def _budget(self, chunk: Chunk) -> int:
-        longest = max(len(self.prompts[sample].tokens) for sample in chunk.samples)
-        return self.row_budget * max(longest, LONG_PROMPT) // LONG_PROMPT
+    def _estimate_rows(self, whole: Chunk) -> float:
+        """Plan a few prompts under a few conditions, and scale up."""
+        parts = self._split(whole, min(math.ceil(self._cells(whole) / PROBE_CELLS), len(whole.samples)))
+        probe = parts[len(parts) // 2]
+
+        def rows(conditions: list[int]) -> int:
+            return self._grid(Chunk(probe.samples, conditions)).plan(self.means, probe.samples).peak_rows
+
+        few = probe.conditions[:: math.ceil(len(probe.conditions) / PROBE_CONDITIONS)]
+        estimate: float = rows(few)
+        if len(few) < len(probe.conditions):  # what the first two already need is mostly shared by all
+            estimate += (estimate - rows(few[:2])) / (len(few) - 2) * (len(probe.conditions) - len(few))
+        return estimate * self._cells(whole) / self._cells(probe)
+
+    def _longest(self, chunk: Chunk) -> int:
+        return max(len(self.prompts[sample].tokens) for sample in chunk.samples)
+
+    def _stretch(self, chunk: Chunk) -> float:
+        return max(1, self._longest(chunk) / LONG_PROMPT)
 
     def _cells(self, chunk: Chunk) -> int:
         lanes = len(with_sources(self.conditions[index] for index in chunk.conditions))
@@ -110,7 +120,7 @@ class Job:
         lanes = ControlLanes(controls, grid, chunk.samples, self.means) if controls else None
         plan = grid.plan(self.means, chunk.samples, lanes.lanes if lanes else ())
         if (
-            plan.peak_rows - plan.n_own > 1.5 * self._budget(chunk)
+            plan.peak_rows - plan.n_own > 1.5 * self.row_budget * self._stretch(chunk)
             and len(parts := self._split(chunk, 2)) > 1
         ):
             del plan, grid, lanes

@@ -110,7 +110,7 @@ class Grid:
     def _slots(
         self, lane_of: dict[Condition, int], n_lanes: int
     ) -> tuple[dict[str, dict[Slot, np.ndarray]], dict[Slot, np.ndarray]]:
-        """By site and slot, the replaced heads in [layer, lane, token]; and by slot, each lane's source lane."""
+        """By site and slot, the replaced heads in [layer, lane, token]; by slot, each lane's source."""
         heads: dict[str, dict[Slot, np.ndarray]] = {}
         source_lanes: dict[Slot, np.ndarray] = {}
         for lane, condition in enumerate(self.lanes):

@@ -69,9 +69,8 @@ class _Scan:
         here = slice(*np.searchsorted(token, [first_token, first_token + logits.shape[1]]))
         self.chosen.flat[places[here]] = logits[row[here], token[here] - first_token]
 
-    @property
-    def log_sum_exp(self) -> np.ndarray:
-        return self.peak + np.log(self.total)
+    def log_sum_exp(self, rows: np.ndarray) -> np.ndarray:
+        return self.peak[rows] + np.log(self.total[rows])
 
 
 class _Divergence:
@@ -125,14 +124,14 @@ def vocabulary_scores(
             if divergence:
                 divergence.add(logits, weights.unembedding[tokens])
         if divergence:
-            own_metric[passes] = divergence.given(scan.log_sum_exp[row_of[passes]])
+            own_metric[passes] = divergence.given(scan.log_sum_exp(row_of[passes]))
         if callable(metric):
             logits.flags.writeable = False
             own_metric[passes] = [
-                metric(logits[row], prompts[i]) for row, i in zip(mine, passes[1], strict=True)
+                metric(logits[row], prompts[i]) for row, i in zip(mine, passes[1].tolist(), strict=True)
             ]
 
-    log_sum_exp = scan.log_sum_exp[row_of]
+    log_sum_exp = scan.log_sum_exp(row_of)
     of_answers, of_distractors = np.split(scan.chosen, [answers.shape[1]], axis=2)
     columns = {
         "logit_answer": np.nanmean(of_answers, axis=2),

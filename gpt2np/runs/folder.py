@@ -20,6 +20,8 @@ from gpt2np.runs.table import Label, Part, read_table
 FORMAT = 1
 INFO = "run.json"
 TABLES = {"scores": Label, "random": Label, "curve": Label, "direct": Part}
+# What records of the wrong shape raise when they are used.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
 def write_whole(path: Path, parts: Iterable[str | bytes]) -> str:
@@ -102,7 +104,7 @@ def _read_means(path: Path) -> dict[str, np.ndarray]:
 
 def require_run_folder(path: str | os.PathLike[str]) -> Path:
     folder = Path(path).expanduser()
-    if not os.path.isfile(folder / INFO):
+    if not any(os.path.isfile(folder / name) for name in (INFO, "scores.csv")):
         raise InputError(f"{folder} is not a run folder: it has no {INFO}")
     return folder
 

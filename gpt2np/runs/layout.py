@@ -34,7 +34,8 @@ def _table_lines(table: Table) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.rjust if numeric else str.ljust for numeric in table.numeric]
     return [
-        "  " + "  ".join(pad(*each) for pad, *each in zip(pads, row, widths, strict=True)).rstrip()
+        "  "
+        + "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
         for row in rows
     ]
 
@@ -75,7 +76,10 @@ def block_html(block: str | Table) -> str:
         return f"<tr>{''.join(cells)}</tr>"
 
     body = "".join(line(row, "td") for row in block.rows)
-    return f'<div class="table"><table><thead>{line(block.header, "th")}</thead><tbody>{body}</tbody></table></div>'
+    return (
+        "<div "
+        f'class="table"><table><thead>{line(block.header, "th")}</thead><tbody>{body}</tbody></table></div>'
+    )
 
 
 def as_html(sections: Iterable[Section]) -> str:

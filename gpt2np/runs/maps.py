@@ -21,7 +21,7 @@ class Labelled:
         return np.array(self.values, dtype, copy=copy)
 
     def planes(self) -> Iterator[tuple[str, np.ndarray, str | None]]:
-        """Layer by each other axis: its name, the values, and any third axis that the largest was taken over."""
+        """Layer by each other axis: its name, the values, and any axis the largest was taken over."""
         across = list(self.axes)[1:]
         if len(across) == 1:
             yield across[0], self.values, None

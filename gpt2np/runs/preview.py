@@ -34,7 +34,10 @@ def preview(
     everywhere = sorted(set.intersection(*(set(prompt.positions) for prompt in prompts)))
     columns = list(dict.fromkeys(column for prompt in prompts for column in prompt.columns))
     blocks: list[str | Table] = [
-        f"Positions that every prompt has: {', '.join([*everywhere, 'END'])}. Columns for --by: {abridge(columns) or 'none'}.",
+        (
+            f"Positions that every prompt has: {', '.join([*everywhere, 'END'])}. Columns for --by: "
+            f"{abridge(columns) or 'none'}."
+        ),
         f"Corrupt pairs, for resampling: {sum(bool(prompt.corrupt_tokens) for prompt in prompts):,}.",
     ]
     try:

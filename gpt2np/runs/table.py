@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,14 +28,14 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoreTable:
-    labels: Sequence[tuple]  # named tuples, most often Labels
+    labels: Sequence[Any]  # Labels, or in direct.csv, Parts
     columns: dict[str, np.ndarray]  # each [label, sample]
 
     def __getitem__(self, column: str) -> np.ndarray:
         return self.columns[column]
 
     def index(self, **fields: str) -> int:
-        """The one condition with these labels, such as `index(system="kept", replace="mean", knockout="")`."""
+        """The one condition with these labels, such as `index(system="full", replace="none")`."""
         found = [
             i for i, label in enumerate(self.labels) if all(getattr(label, f) == v for f, v in fields.items())
         ]
@@ -65,7 +65,7 @@ class Part(NamedTuple):
         return self.part
 
 
-def read_table(path: Path, samples: int, label_type: type = Label) -> ScoreTable:
+def read_table(path: Path, samples: int, label_type: type[Label | Part] = Label) -> ScoreTable:
     """Refuses a table in which any condition lacks a prompt, or has one twice."""
     with path.open(encoding="utf-8", newline="") as file:
         reader = csv.reader(file)

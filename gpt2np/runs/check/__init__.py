@@ -12,13 +12,13 @@ from pathlib import Path
 from gpt2np.errors import InputError
 from gpt2np.runs.check.figures import Rederivation
 from gpt2np.runs.check.rows import prompt_faults, score_faults
-from gpt2np.runs.folder import open_run, require_run_folder, sweep_csv
+from gpt2np.runs.folder import MALFORMED, open_run, require_run_folder, sweep_csv
 from gpt2np.runs.result import Result
 
 CANNOT_PROVE = (
-    "This shows that the figures follow from the saved rows, not that the rows came from the model: two saved "
-    "logits do not establish an argmax, and the controls' errors are taken as recorded. To test the rows, run "
-    "`python -m verify --replay DIR` in a checkout."
+    "This shows that the figures follow from the saved rows, not that the rows came from the model: two "
+    "saved logits do not establish an argmax, and the controls' errors are taken as recorded. To test the "
+    "rows, run `python -m verify --replay DIR` in a checkout."
 )
 
 
@@ -65,7 +65,7 @@ def check_run(path: str | os.PathLike[str]) -> Check:
         return Check([*faults, str(error)])
     except OSError as error:
         return Check([*faults, f"cannot read {error.filename}: {error.strerror}"])
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except MALFORMED as error:
         return Check([*faults, f"the folder's records are malformed ({type(error).__name__}: {error})"])
     rows = sum(len(table.labels) for table in result.tables.values()) * len(result.prompts)
     return Check(faults, rows, again.figures)

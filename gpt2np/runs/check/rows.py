@@ -30,7 +30,7 @@ def _record_faults(result: Result, sample: int, record: Record) -> Iterator[str]
         if record.get(texts, []) != [result.tokens.get(token) for token in record.get(ids, [])]:
             yield f"its {texts} are not what its {ids} spell"
     length = len(record["token_ids"]) - record["bos"]
-    if len(record.get("corrupt_ids", record["token_ids"])) != len(record["token_ids"]):
+    if "corrupt" in record and len(record["corrupt_ids"]) != len(record["token_ids"]):
         yield "its corrupt prompt has another length"
     if any(key.startswith("at_") and not 0 <= index < length for key, index in record.items()):
         yield "it names a position outside its tokens"

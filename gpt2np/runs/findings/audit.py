@@ -32,7 +32,10 @@ def _faithfulness(result: Result) -> Iterator[Section]:
     records = result.summary["faithfulness"]
     whole = overall(records)
     names = [trial_name(result, record) for record in whole]
-    legend = f"Of {plural(whole[0]['prompts'], 'prompt')}: wins, where the answer beats the distractor; top-1, where it beats every token."
+    legend = (
+        f"Of {plural(whole[0]['prompts'], 'prompt')}: wins, where the answer beats the distractor; top-1, "
+        "where it beats every token."
+    )
     blocks: list[str | Table] = [faithfulness_table(whole, names), legend]
     if any(None in (record["ratio"], record["recovered"]) for record in whole):
         blocks.append("A ratio is withheld where its denominator is near zero; KL has no plain ratio.")
@@ -44,7 +47,10 @@ def _faithfulness(result: Result) -> Iterator[Section]:
     for column, members in groups.items():
         if column in result.settings["by"]:
             for group, found in members.items():
-                title = f"Faithfulness where {column} is {clipped(group)!r}: {plural(found[0]['prompts'], 'prompt')}"
+                title = (
+                    f"Faithfulness where {column} is {clipped(group)!r}: "
+                    f"{plural(found[0]['prompts'], 'prompt')}"
+                )
                 yield Section(title, [faithfulness_table(found, names)])
             continue
         rows = [
@@ -168,20 +174,27 @@ def headline(result: Result) -> list[str]:
     shares = "; ".join(f"{percent(r['recovered'])} under {trial_name(result, r)}" for r in whole)
     tops = ", ".join(f"{r['systems']['circuit']['top1']} ({trial_name(result, r)})" for r in whole)
     sentences = [
-        f"The claim is a circuit of {circuit_size(result)}. Its recovered share of the gap from the empty circuit to the model is {shares}.",
-        f"The answer is top-1 on {model['top1']} of {plural(prompts, 'prompt')} for the model, and on {tops} for the circuit.",
+        (
+            f"The claim is a circuit of {circuit_size(result)}. Its recovered share of the gap from the "
+            f"empty circuit to the model is {shares}."
+        ),
+        (
+            f"The answer is top-1 on {model['top1']} of {plural(prompts, 'prompt')} for the model, and on "
+            f"{tops} for the circuit."
+        ),
     ]
     if gaps := overall(result.summary.get("completeness", ())):
         worst = max(gaps, key=lambda record: record["G"])
         sentences.append(
-            f"The largest G found is {number(worst['G'])}, under {trial_name(result, worst)}, where F(model) is {number(model['F'])}."
+            f"The largest G found is {number(worst['G'])}, under {trial_name(result, worst)}, where "
+            f"F(model) is {number(model['F'])}."
         )
     return [" ".join(sentences)]
 
 
 def limits(result: Result) -> list[str]:
     return [
-        "These figures hold for these prompts, replacements and scopes. What kept running may do part of the work, "
-        "zero takes the model far from its usual inputs, and beating random circuits is a low bar. "
-        "Templated prompts are not independent, so sd is a spread, not a confidence interval."
+        "These figures hold for these prompts, replacements and scopes. What kept running may do part of "
+        "the work, zero takes the model far from its usual inputs, and beating random circuits is a low "
+        "bar. Templated prompts are not independent, so sd is a spread, not a confidence interval."
     ]

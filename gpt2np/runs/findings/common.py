@@ -64,7 +64,10 @@ def pool_note(pools: Sequence[Record]) -> str:
         if len(sizes) <= 12 and sizes[0] < sizes[-1]
         else "-".join(map(str, dict.fromkeys((sizes[0], sizes[-1]))))
     )
-    note = f"Means are over {plural(len(sizes), 'pool')} of references, by template and length, of size {spread}."
+    note = (
+        f"Means are over {plural(len(sizes), 'pool')} of references, by template and length, of size "
+        f"{spread}."
+    )
     return note + (f" A pool of one is just resampling; there are {sizes.count(1)}." if 1 in sizes else "")
 
 
@@ -87,7 +90,10 @@ def _replaced(result: Result) -> list[str]:
     what = what if settings["restore"] else f"Replaced ({how}): each of {scope} in turn."
     if settings["to"]:
         return [
-            f"{what} Only its paths to {settings['to']} carry the change: other heads are held, and MLPs and norms recompute."
+            (
+                f"{what} Only its paths to {settings['to']} carry the change: other heads are held, and "
+                "MLPs and norms recompute."
+            )
         ]
     return [f"{what} Kept running: everything else."]
 
@@ -95,12 +101,15 @@ def _replaced(result: Result) -> list[str]:
 def setting(result: Result) -> Section:
     summary, first, given = result.summary, result.prompts[0], result.info["input"]
     title = (
-        f"{result.kind.capitalize()} on {result.info['model']['name']}: {plural(summary['prompts'], 'prompt')}, "
-        f"{summary['passes']:,} scored passes"
+        f"{result.kind.capitalize()} on {result.info['model']['name']}: "
+        f"{plural(summary['prompts'], 'prompt')}, {summary['passes']:,} scored passes"
     )
     lines = [f"First prompt: {clipped(pieces(result, first['token_ids']), 200)}"]
     lines += [
-        f"Its answer: {token_names(result, first['answer_ids'])}. Its distractor: {token_names(result, first['distractor_ids'])}."
+        (
+            f"Its answer: {token_names(result, first['answer_ids'])}. Its distractor: "
+            f"{token_names(result, first['distractor_ids'])}."
+        )
     ]
     lines += [
         f"D is the {METRIC_NAMES[summary['metric']]} at END, and F its mean over prompts.",
@@ -114,12 +123,14 @@ def setting(result: Result) -> Section:
         )
     if alike := sum(prompt["token_ids"] == prompt.get("corrupt_ids") for prompt in result.prompts):
         lines.append(
-            f"In {plural(alike, 'row')} the corrupt prompt equals the prompt, so resampling changes nothing there."
+            f"In {plural(alike, 'row')} the corrupt prompt equals the prompt, so resampling changes "
+            "nothing there."
         )
     for key, what in (("skipped", "rows"), ("skipped_references", "reference rows")):
         if given[key]:
             lines.append(
-                f"Skipped bad {what}: {abridge([row['row'] for row in given[key]], 20)}. run.json has the causes."
+                f"Skipped bad {what}: {abridge([row['row'] for row in given[key]], 20)}. run.json has "
+                "the causes."
             )
     return Section(title, lines)
 

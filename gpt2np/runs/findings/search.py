@@ -26,7 +26,7 @@ def _why_it_stopped(result: Result) -> str:
         "limit": f"It stopped at the default size limit, short of {target}; give --size to go further.",
         "short": f"Not even the starting circuit has {target}; give --size to prune it all the same.",
         "no gain": f"It stopped because no single node lowers R any further. {PRUNE}",
-        "no signal": f"Growth has no signal: no single node lowers R by even 1% of the empty circuit's. {PRUNE}",
+        "no signal": f"Growth has no signal: no single node lowers R by even 1%. {PRUNE}",
     }[search["stop"]]
 
 
@@ -62,8 +62,8 @@ def curve(result: Result) -> Section:
         before = nodes
     header = ["size", "dev R", "test R", "recovered", "top-1", "top effects", "random", "step"]
     legend = (
-        "From test R on, figures are on the test prompts. The last two are the R of as many nodes chosen by single "
-        "effect, and the median R of random circuits with the same layers and positions."
+        "From test R on, figures are on the test prompts. The last two are the R of as many nodes chosen "
+        "by single effect, and the median R of random circuits with the same layers and positions."
     )
     return Section("Size against faithfulness", [Table(header, rows), legend])
 
@@ -79,16 +79,18 @@ def sections(result: Result) -> Iterator[Section]:
 def headline(result: Result) -> list[str]:
     dev, test = (result.figures(group=split) for split in ("dev", "test"))
     return [
-        f"{'Pruning' if result.settings['prune'] else 'Growth'} on {plural(dev['prompts'], 'dev prompt')} gave a circuit of "
-        f"{circuit_size(result)}. {_why_it_stopped(result)} On {plural(test['prompts'], 'test prompt')} that it never saw "
+        f"{'Pruning' if result.settings['prune'] else 'Growth'} on {plural(dev['prompts'], 'dev prompt')} "
+        f"gave a circuit of {circuit_size(result)}. {_why_it_stopped(result)} On "
+        f"{plural(test['prompts'], 'test prompt')} that it never saw "
         f"({SPLITS[result.settings['split_by']]}), its R is {number(test['R'])} and its recovered share "
-        f"{percent(test['recovered'])}; the answer is top-1 on {test['systems']['circuit']['top1']}, against "
-        f"{test['systems']['full']['top1']} for the model."
+        f"{percent(test['recovered'])}; the answer is top-1 on {test['systems']['circuit']['top1']}, "
+        f"against {test['systems']['full']['top1']} for the model."
     ]
 
 
 def limits(result: Result) -> list[str]:
     return [
-        "A greedy search finds one circuit, which need not be the smallest or the only one, and it optimises "
-        f"faithfulness alone. To test the rest, audit circuit.txt with --scope {result.settings['scopes'][0]}."
+        "A greedy search finds one circuit, which need not be the smallest or the only one, and it "
+        "optimises faithfulness alone. To test the rest, audit circuit.txt with --scope "
+        f"{result.settings['scopes'][0]}."
     ]

@@ -80,23 +80,30 @@ def sections(result: Result) -> Iterator[Section]:
 def headline(result: Result) -> list[str]:
     zero, mean = overall(result.summary["faithfulness"])
     systems, published = mean["systems"], result.summary["published"]
-    matched = f" This run matches {sum(record['agrees'] for record in published)} of the {len(published)} published figures."
+    matched = (
+        f" This run matches {sum(record['agrees'] for record in published)} of the {len(published)} "
+        "published figures."
+    )
     return [
-        f"The claim is that three heads at END explain the answer. With every other END head at its mean they keep "
-        f"{percent(mean['ratio'])} of the model's logit difference of {number(systems['full']['F'])}, and at zero "
-        f"{percent(zero['ratio'])}. Without the three, the model keeps {number(systems['without_circuit']['F'])} (mean). "
-        f"The answer is top-1 on {systems['full']['top1']} of {mean['prompts']} prompts for the model, and on "
-        f"{systems['circuit']['top1']} (mean) and {zero['systems']['circuit']['top1']} (zero) for the three heads."
-        + matched
-        * bool(published)
+        "The claim is that three heads at END explain the answer. With every other END head at its mean "
+        f"they keep {percent(mean['ratio'])} of the model's logit difference of "
+        f"{number(systems['full']['F'])}, and at zero {percent(zero['ratio'])}. Without the three, the "
+        f"model keeps {number(systems['without_circuit']['F'])} (mean). The answer is top-1 on "
+        f"{systems['full']['top1']} of {mean['prompts']} prompts for the model, and on "
+        f"{systems['circuit']['top1']} (mean) and {zero['systems']['circuit']['top1']} (zero) for the "
+        "three heads." + matched * bool(published)
     ]
 
 
 def limits(result: Result) -> list[str]:
     return [
-        "A loss without the heads shows that they matter; a gap with them alone shows that they are not the whole "
-        "explanation. Neither shows what is missing, or proves a backup circuit.",
-        "Zero takes the model far from its usual inputs, and the mean carries three old names, so neither is "
-        "'no information'. MLPs and other positions kept running, and may support the circuit from outside.",
-        "The prompts share names and templates and had been seen before: the test is exploratory, with no confidence intervals.",
+        "A loss without the heads shows that they matter; a gap with them alone shows that they are not "
+        "the whole explanation. Neither shows what is missing, or proves a backup circuit.",
+        "Zero takes the model far from its usual inputs, and the mean carries three old names, so neither "
+        "is 'no information'. MLPs and other positions kept running, and may support the circuit from "
+        "outside.",
+        (
+            "The prompts share names and templates and had been seen before: the test is exploratory, "
+            "with no confidence intervals."
+        ),
     ]

@@ -53,7 +53,8 @@ def ranking(result: Result) -> Iterator[Section]:
         Table(columns, [[number(record[name]) for name in columns] for record in strongest(result)])
     ]
     blocks.append(
-        f"effect = patched - unpatched. Unpatched F: {', '.join(f'{k} {number(F)}' for k, F in summary['baseline'].items())}."
+        "effect = patched - unpatched. Unpatched F: "
+        f"{', '.join(f'{k} {number(F)}' for k, F in summary['baseline'].items())}."
     )
     yield Section("Strongest nodes", blocks)
     if direct:
@@ -69,8 +70,8 @@ def ranking(result: Result) -> Iterator[Section]:
             for prefix in sums.values()
         ]
         note = (
-            "Removing a node whose direct contribution is d changes the logit difference by about -d if nothing "
-            "responds. Its effect differs from that where later heads compensate, or depend on it."
+            "Removing a node whose direct contribution is d changes the logit difference by about -d if "
+            "nothing responds. Its effect differs from that where later heads compensate, or depend on it."
         )
         yield Section(
             "Direct attribution of the model's logit difference",
@@ -95,12 +96,15 @@ def headline(result: Result) -> list[str]:
     run = "corrupt" if result.settings["restore"] else "unpatched"
     metric = METRIC_NAMES[result.summary["metric"]]
     return [
-        f"The sweep patched {len(result.summary['sweep']):,} nodes, one at a time. The {run} run's mean {metric} is {number(baseline)}. {found}"
+        (
+            f"The sweep patched {len(result.summary['sweep']):,} nodes, one at a time. The {run} run's "
+            f"mean {metric} is {number(baseline)}. {found}"
+        )
     ]
 
 
 def limits(result: Result) -> list[str]:
     return [
-        "Single effects do not add up, and a node with a backup looks unimportant. They depend on the replacement and "
-        "the prompts. To test a set of nodes together, audit it."
+        "Single effects do not add up, and a node with a backup looks unimportant. They depend on the "
+        "replacement and the prompts. To test a set of nodes together, audit it."
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpt2np.errors import InputError
-from gpt2np.runs.folder import open_run, write_whole
+from gpt2np.runs.folder import MALFORMED, open_run, write_whole
 from gpt2np.runs.result import Result
 
 if TYPE_CHECKING:
@@ -53,5 +53,11 @@ def write_report(run: Result | str | os.PathLike[str], folder: str | os.PathLike
     result = run if isinstance(run, Result) else open_run(run)
     if (folder := folder or result.folder) is None:
         raise InputError("this result has no folder yet; call its save method, which writes the report too")
-    write_whole(Path(folder, REPORT), [render(result)])
+    try:
+        page = render(result)
+    except MALFORMED as error:
+        if run is result:
+            raise
+        raise InputError(f"{run} is damaged ({error!r}); `gpt2np check` lists its faults") from None
+    write_whole(Path(folder, REPORT), [page])
     return Path(folder, REPORT)

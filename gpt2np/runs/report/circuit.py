@@ -29,14 +29,20 @@ def _grid(result: Result, scope: str) -> go.Figure:
         places |= {str(node.position)} if node.position else set()
     names = list(BACKGROUNDS)
     if len(places) == 1:
-        names[1] = f"replaced at {literal(*places)} only"
+        names[1] = f"replaced at {literal(min(places))} only"
     colours = list(BACKGROUNDS.values())
     traces = [
         go.Heatmap(
-            z=status.tolist(), zmin=0, zmax=2, colorscale=[[i / 2, colour] for i, colour in enumerate(colours)],
-            showscale=False, xgap=2, ygap=2, hoverinfo="skip",
+            z=status.tolist(),
+            zmin=0,
+            zmax=2,
+            colorscale=[[i / 2, colour] for i, colour in enumerate(colours)],
+            showscale=False,
+            xgap=2,
+            ygap=2,
+            hoverinfo="skip",
         )
-    ]  # fmt: skip
+    ]
 
     entries = [(parse_nodes(entry["node"])[0], entry["class"]) for entry in result.summary["circuit"]]
     in_cell: dict[tuple[int, int], list[tuple[Node, str]]] = {}
@@ -50,14 +56,25 @@ def _grid(result: Result, scope: str) -> go.Figure:
         # Bars, unlike markers, scale with the window.
         traces.append(
             go.Bar(
-                x=[head for _, head in cells], base=[layer - 0.46 for layer, _ in cells], y=[0.92] * len(cells), width=0.92,
-                marker_color=colour, name=literal(name[:40]), hoverinfo="text",
-                text=["<br>".join(literal(str(node.position or "all")) for node, _ in in_cell[c]) for c in cells],
-                hovertext=["<br>".join(literal(f"{node}: {kind}") for node, kind in in_cell[c]) for c in cells],
-                textposition="inside", insidetextanchor="middle", textangle=0,
+                x=[head for _, head in cells],
+                base=[layer - 0.46 for layer, _ in cells],
+                y=[0.92] * len(cells),
+                width=0.92,
+                marker_color=colour,
+                name=literal(name[:40]),
+                hoverinfo="text",
+                text=[
+                    "<br>".join(literal(str(node.position or "all")) for node, _ in in_cell[c]) for c in cells
+                ],
+                hovertext=[
+                    "<br>".join(literal(f"{node}: {kind}") for node, kind in in_cell[c]) for c in cells
+                ],
+                textposition="inside",
+                insidetextanchor="middle",
+                textangle=0,
                 textfont={"size": 11, "color": "black" if colour in LIGHT_COLOURS else "white"},
             )
-        )  # fmt: skip
+        )
     for level in np.unique(status):
         swatch = {"color": colours[level], "line": {"color": "#8a8f98", "width": 1}}
         traces.append(
@@ -75,8 +92,8 @@ def _grid(result: Result, scope: str) -> go.Figure:
 def circuit_sections(result: Result) -> Iterator[ChartSection]:
     scopes = result.settings["scopes"]
     caption = (
-        "Coloured cells are the circuit, by class; each names the position at which it is kept. "
-        "The background shows what happened to everything else."
+        "Coloured cells are the circuit, by class; each names the position at which it is kept. The "
+        "background shows what happened to everything else."
     )
     yield ChartSection(
         "The circuit", caption, {"circuit" + f", {s}" * (len(scopes) > 1): _grid(result, s) for s in scopes}

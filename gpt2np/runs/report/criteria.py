@@ -50,10 +50,16 @@ def published_sections(result: Result) -> Iterator[ChartSection]:
             }
             traces.append(
                 go.Scatter(
-                    x=x, y=[r["published"] for r in found], mode="markers", marker=ring, name="published",
-                    legendgroup="published", showlegend=each == figures[-1], hoverinfo="y+name",
+                    x=x,
+                    y=[r["published"] for r in found],
+                    mode="markers",
+                    marker=ring,
+                    name="published",
+                    legendgroup="published",
+                    showlegend=each == figures[-1],
+                    hoverinfo="y+name",
                 )
-            )  # fmt: skip
+            )
         chart = figure(f"{name}: ours (bars) and published", "names/templates", axis, traces).update_layout(
             barmode="overlay"
         )
@@ -69,12 +75,20 @@ def _bars(
 ) -> go.Figure:
     traces = [
         go.Bar(
-            x=list(range(len(records))), y=[record["systems"][system]["F"] for record in records], name=SYSTEM_NAMES[system],
-            error_y={"array": [record["systems"][system]["sd"] for record in records], "thickness": 1, "width": 2, "color": "#555"},
-            marker_color=colour, hoverinfo="y+name",
+            x=list(range(len(records))),
+            y=[record["systems"][system]["F"] for record in records],
+            name=SYSTEM_NAMES[system],
+            error_y={
+                "array": [record["systems"][system]["sd"] for record in records],
+                "thickness": 1,
+                "width": 2,
+                "color": "#555",
+            },
+            marker_color=colour,
+            hoverinfo="y+name",
         )
         for system, colour in (("full", PALETTE[0]), ("circuit", PALETTE[1]), ("empty", GREY))
-    ]  # fmt: skip
+    ]
     chart = figure(title, across, f"F: mean {METRIC_NAMES[result.summary['metric']]}", traces)
     labels = [literal(clipped(name, 24)) for name in names]
     return chart.update_xaxes(
@@ -84,7 +98,10 @@ def _bars(
 
 def faithfulness_sections(result: Result) -> Iterator[ChartSection]:
     records = result.summary["faithfulness"]
-    caption = "A faithful circuit is level with the model, and well clear of the empty circuit. Whiskers are the standard deviation over prompts, not confidence intervals."
+    caption = (
+        "A faithful circuit is level with the model, and well clear of the empty circuit. Whiskers are "
+        "the standard deviation over prompts, not confidence intervals."
+    )
     if result.kind != "search":  # whose dev and test prompts must not be pooled
         names = [trial_name(result, record) for record in overall(records)]
         chart = _bars(result, overall(records), names, "All prompts", "replacement")
@@ -124,17 +141,25 @@ def prompts_sections(result: Result) -> Iterator[ChartSection]:
             mine = shown & (groups == group)
             traces.append(
                 go.Scatter(
-                    x=model[mine].round(5).tolist(), y=circuit[mine].round(5).tolist(), text=texts[mine].tolist(), mode="markers",
-                    marker=marker(series, 7 if len(model) < 1000 else 3, 0.7), name=literal(clipped(group, 24)) or "prompt",
+                    x=model[mine].round(5).tolist(),
+                    y=circuit[mine].round(5).tolist(),
+                    text=texts[mine].tolist(),
+                    mode="markers",
+                    marker=marker(series, 7 if len(model) < 1000 else 3, 0.7),
+                    name=literal(clipped(group, 24)) or "prompt",
                     hovertemplate="%{text}<br>model %{x:.3f}, circuit %{y:.3f}<extra></extra>",
                 )
-            )  # fmt: skip
+            )
         traces.append(diagonal([*model, *circuit], "circuit = model"))
         title = literal(f"{trial_name(result, record)}: E = {record['E']:.3g}, R = {record['R']:.3g}")
-        charts[f"prompts, {trial_name(result, record)}"] = figure(
-            title, "D under the model", "D under the circuit", traces
-        )
-    caption = "Each point is a prompt; hover for its text. E is the gap between the two means, in which errors on opposite sides of the diagonal cancel. R is the mean size of the errors, in which they do not."
+        chart = figure(title, "D under the model", "D under the circuit", traces)
+        # Fixed margins, since fitting them draws every point several times.
+        chart.update_layout(margin={"autoexpand": False, "b": 70 + 20 * (1 + len(traces) // 3)})
+        charts[f"prompts, {trial_name(result, record)}"] = chart
+    caption = (
+        "Each point is a prompt; hover for its text. E is the gap between the two means, in which errors "
+        "on opposite sides of the diagonal cancel. R is the mean size of the errors, in which they do not."
+    )
     caption += f" At most {MOST_POINTS:,} are drawn, the worst among them." * (
         len(result.prompts) > MOST_POINTS
     )
@@ -152,11 +177,20 @@ def completeness_sections(result: Result) -> Iterator[ChartSection]:
             if found := [knockout for knockout in record["knockouts"] if knockout["how"] == how]:
                 traces.append(
                     go.Scatter(
-                        x=[k["full"] for k in found], y=[k["kept"] for k in found], mode="markers", name=kinds[how],
-                        text=[literal(f"G = {k['G']:.3f}; K = {abridge(k['knockout'].split(), 12) or 'nothing'}", 45) for k in found],
-                        marker=marker({"subset": 0, "greedy": 4, "random": 1, "class": 2, "none": 7}[how]), hoverinfo="text",
+                        x=[k["full"] for k in found],
+                        y=[k["kept"] for k in found],
+                        mode="markers",
+                        name=kinds[how],
+                        text=[
+                            literal(
+                                f"G = {k['G']:.3f}; K = {abridge(k['knockout'].split(), 12) or 'nothing'}", 45
+                            )
+                            for k in found
+                        ],
+                        marker=marker({"subset": 0, "greedy": 4, "random": 1, "class": 2, "none": 7}[how]),
+                        hoverinfo="text",
                     )
-                )  # fmt: skip
+                )
         traces.append(
             diagonal([k[system] for k in record["knockouts"] for system in ("full", "kept")], "G = 0")
         )
@@ -180,12 +214,15 @@ def minimality_sections(result: Result) -> Iterator[ChartSection]:
         series = {"alone": "nothing else knocked out", "without_class": "rest of its class knocked out"}
         traces = [
             go.Bar(
-                y=[literal(record["node"]) for record in records], x=[record[key] for record in records], orientation="h", name=name,
+                y=[literal(record["node"]) for record in records],
+                x=[record[key] for record in records],
+                orientation="h",
+                name=name,
                 hovertext=[literal(record["class"]) for record in records],
             )
             for key, name in series.items()
             if key == "alone" or any(record["class"] != record["node"] for record in records)
-        ]  # fmt: skip
+        ]
         chart = figure(
             literal(trial), "change in F(circuit) without the node", "node", traces, 190 + 20 * len(records)
         )
@@ -199,16 +236,26 @@ def random_sections(result: Result) -> Iterator[ChartSection]:
     rivals = [(row, each) for row, record in enumerate(records) for each in record["circuits"]]
     traces = [
         go.Scatter(
-            x=[each["R"] for _, each in rivals], y=[row + (i % 5 - 2) * 0.07 for i, (row, _) in enumerate(rivals)], mode="markers",
-            text=[f"R = {each['R']:.3f}; shares {each['overlap']} of the claim's heads" for _, each in rivals], hoverinfo="text",
-            marker={"color": GREY, "size": 7, "opacity": 0.7}, name="random circuit",
+            x=[each["R"] for _, each in rivals],
+            y=[row + (i % 5 - 2) * 0.07 for i, (row, _) in enumerate(rivals)],
+            mode="markers",
+            text=[
+                f"R = {each['R']:.3f}; shares {each['overlap']} of the claim's heads" for _, each in rivals
+            ],
+            hoverinfo="text",
+            marker={"color": GREY, "size": 7, "opacity": 0.7},
+            name="random circuit",
         ),
         go.Scatter(
-            x=[record["R"] for record in records], y=list(range(len(records))), mode="markers", name="the claim", hoverinfo="text",
+            x=[record["R"] for record in records],
+            y=list(range(len(records))),
+            mode="markers",
+            name="the claim",
+            hoverinfo="text",
             text=[f"R = {r['R']:.3f}; rank {r['rank']} of {len(r['circuits']) + 1}" for r in records],
             marker={"color": PALETTE[5], "symbol": "diamond", "size": 14},
         ),
-    ]  # fmt: skip
+    ]
     chart = figure(
         "The claim among random circuits",
         "R (lower is more faithful)",
@@ -220,7 +267,10 @@ def random_sections(result: Result) -> Iterator[ChartSection]:
     chart.update_yaxes(
         tickvals=list(range(len(names))), ticktext=names, range=[len(names) - 0.5, -0.5], zeroline=False
     )
-    caption = "Random circuits keep the claim's MLPs, and draw each head from the same layer and position. Beating them is a low bar."
+    caption = (
+        "Random circuits keep the claim's MLPs, and draw each head from the same layer and position. "
+        "Beating them is a low bar."
+    )
     yield ChartSection("Random controls", caption, {"random": chart.update_xaxes(rangemode="tozero")})
 
 

@@ -20,11 +20,18 @@ def _heatmap(
     limit = float(np.nanmax(np.abs(values))) or 1.0
     trace = go.Heatmap(
         z=np.where(np.isnan(values), None, values).tolist(),  # type: ignore[call-overload]
-        x=[literal(str(label)) for label in across[1]], y=[literal(str(label)) for label in down[1]],
-        zmin=-limit, zmax=limit, zmid=0, colorscale="RdBu", xgap=1, ygap=1, hoverongaps=False,
+        x=[literal(str(label)) for label in across[1]],
+        y=[literal(str(label)) for label in down[1]],
+        zmin=-limit,
+        zmax=limit,
+        zmid=0,
+        colorscale="RdBu",
+        xgap=1,
+        ygap=1,
+        hoverongaps=False,
         colorbar={"title": {"text": unit, "side": "right"}, "thickness": 12},
         hovertemplate=f"{down[0]} %{{y}}, {across[0]} %{{x}}: %{{z:.4f}}<extra></extra>",
-    )  # fmt: skip
+    )
     chart = figure(title, across[0], down[0], [trace], height=120 + max(320, 17 * len(values)))
     chart.update_xaxes(type="category", showgrid=False, tickangle=0 if across[0] == "head" else None)
     return chart.update_yaxes(type="category", autorange="reversed", showgrid=False)
@@ -64,15 +71,23 @@ def sweep_sections(result: Result) -> Iterator[ChartSection]:
         direct = [record["direct"] for record in both]
         traces = [
             go.Scatter(
-                x=direct, y=[record["effect"] for record in both], text=[literal(record["node"]) for record in both], name="node",
-                mode="markers", marker=marker(0), hovertemplate="%{text}<br>direct %{x:.3f}, effect %{y:.3f}<extra></extra>",
+                x=direct,
+                y=[record["effect"] for record in both],
+                text=[literal(record["node"]) for record in both],
+                name="node",
+                mode="markers",
+                marker=marker(0),
+                hovertemplate="%{text}<br>direct %{x:.3f}, effect %{y:.3f}<extra></extra>",
             ),
             diagonal(direct, "if nothing responded", 1 if result.settings["restore"] else -1),
-        ]  # fmt: skip
+        ]
         charts["direct against effect"] = figure(
             "Direct contribution against effect", "direct contribution", change, traces, 440
         )
-    caption = "An effect is the patched run minus the unpatched one, averaged over prompts. Scales are centred on zero: red is below, blue above."
+    caption = (
+        "An effect is the patched run minus the unpatched one, averaged over prompts. Scales are centred "
+        "on zero: red is below, blue above."
+    )
     yield ChartSection("Node by node", caption, charts)
 
 

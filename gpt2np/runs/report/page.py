@@ -68,7 +68,10 @@ def _provenance(result: Result) -> Table:
         ["versions", ", ".join(f"{name} {version}" for name, version in machine["versions"].items())],
         [
             "machine",
-            f"{machine['cpu']}, {common.plural(machine['threads'], 'thread')}, BLAS kernel {machine['blas']['kernel']}",
+            (
+                f"{machine['cpu']}, {common.plural(machine['threads'], 'thread')}, BLAS kernel "
+                f"{machine['blas']['kernel']}"
+            ),
         ],
         ["started", result.info["started"]],
     ]
