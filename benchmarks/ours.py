@@ -1,6 +1,7 @@
 """Times one workload in gpt2np, and writes a share of its passes for the peers to repeat."""
 
 import json
+import random
 import re
 import sys
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from gpt2np import Condition
 from gpt2np.patching.edits import full, kept
 from gpt2np.patching.grid import Grid
 from gpt2np.prompts.pools import make_pools
+from gpt2np.prompts.tasks import PLACES, THINGS
 from verify.cases import LONG_TEXT
 
 
@@ -65,11 +67,15 @@ def scored(
 
 
 def ioi_prompts(model: gpt2np.Model, count: int = 50) -> list[dict]:
-    """One template of 15 tokens, so that no peer needs padding. Half are dev and half test."""
-    records = [
-        record for record in gpt2np.task("ioi", model.tokenizer, 20 * count) if record["template"] == "test0"
-    ]
-    return [record | {"split": ("dev", "test")[i // 2 % 2]} for i, record in enumerate(records[:count])]
+    """The study's first template with varied names, places and things: all 15 tokens, so no padding."""
+    records = [r for r in gpt2np.task("ioi", model.tokenizer, 20 * count) if r["template"] == "dev0"][:count]
+    rng = random.Random(0)
+    for number, record in enumerate(records):
+        place, thing = rng.choice(PLACES), rng.choice(THINGS)
+        for text in ("prompt", "corrupt"):
+            record[text] = record[text].replace(" store", f" {place}").replace(" ring", f" {thing}")
+        record["split"] = ("dev", "test")[number // 2 % 2]
+    return records
 
 
 def prepare(name: str, model: gpt2np.Model):

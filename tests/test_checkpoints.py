@@ -141,6 +141,13 @@ def test_an_export_with_one_flipped_bit_is_refused(tiny_folder, tmp_path, name):
     assert cli("weights", "--model", tiny_folder, "--to", tmp_path).exit_code == 2
 
 
+def test_an_export_that_was_cut_short_says_so(tiny_folder, tmp_path):
+    gpt2np.fetch_weights(tiny_folder, tmp_path)
+    (tmp_path / "model.safetensors").unlink()
+    with pytest.raises(InputError, match="which its manifest lists"):
+        gpt2np.load(tmp_path)
+
+
 def test_a_manifest_cannot_pass_another_model_off_as_the_pinned_one(gpt2, tiny_folder, tmp_path):
     gpt2np.fetch_weights(tiny_folder, tmp_path)
     manifest = json.loads((tmp_path / "manifest.json").read_text())

@@ -78,9 +78,12 @@ def test_two_processes_share_a_cold_cache_and_a_damaged_cache_heals(tiny_folder,
     with ThreadPoolExecutor(2) as pool:
         assert [done.returncode for done in pool.map(sweep, range(2))] == [0, 0]
     for number, path in enumerate(sorted((tmp_path / "cache").rglob("*.nb?"))):
-        if number % 3:
-            path.write_bytes(path.read_bytes()[:40] if number % 2 else b"junk")
-    assert [sweep().returncode, sweep().returncode] == [0, 0]
+        content = path.read_bytes()
+        code = content.find(b"\x7fELF") + 200  # this damage still unpickles
+        path.write_bytes(
+            [content[:40], content, content[:code] + bytes(900) + content[code + 900 :]][number % 3]
+        )
+    assert sweep().returncode == 0
     assert "data saved" not in (healed := sweep(NUMBA_DEBUG_CACHE="1").stdout)
     assert healed.count("data loaded") == 8
     assert len({(folder / "scores.csv").read_text() for folder in (tmp_path / "runs").iterdir()}) == 1

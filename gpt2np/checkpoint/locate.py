@@ -13,6 +13,7 @@ from gpt2np.errors import InputError
 from gpt2np.folders import claim_folder, require_free
 
 MODEL_VARIABLE = "GPT2NP_MODEL"
+REMEDY = "Copy the folder again, or export it again."
 
 
 def locate(model: str | os.PathLike[str] | None = None, weights: bool = True) -> Checkpoint:
@@ -38,6 +39,10 @@ def _from_folder(folder: Path, weights: bool) -> Checkpoint:
         present = set(os.listdir(folder))
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
+    if weights and files.MANIFEST in present:
+        listed = read_json_object(folder / files.MANIFEST).get("sha256")
+        if isinstance(listed, dict) and (missing := sorted(listed.keys() - present)):
+            raise InputError(f"{folder} lacks {missing[0]}, which its manifest lists. {REMEDY}")
     if files.CONFIG not in present:
         raise InputError(f"{folder} has no {files.CONFIG}")
     names = [files.CONFIG, files.TOKENIZER]
@@ -55,7 +60,7 @@ def _from_folder(folder: Path, weights: bool) -> Checkpoint:
             "if it is GPT-2's own, copy that file from `gpt2np weights --to DIR`"
         )
     paths = {name: folder / name for name in names}
-    found = Checkpoint(folder.resolve().name, None, paths, {}, "Copy the folder again, or export it again.")
+    found = Checkpoint(folder.resolve().name, None, paths, {}, REMEDY)
     return _held_to_manifest(found, folder / files.MANIFEST) if files.MANIFEST in present else found
 
 
@@ -63,12 +68,12 @@ def _held_to_manifest(found: Checkpoint, path: Path) -> Checkpoint:
     manifest = read_json_object(path)
     name, revision, hashes = manifest.get("name"), manifest.get("revision"), manifest.get("sha256")
     if not isinstance(name, str) or not isinstance(revision, str | None) or not isinstance(hashes, dict):
-        raise InputError(f"{path} is not a manifest written by `gpt2np weights --to`. {found.remedy}")
+        raise InputError(f"{path} is not a manifest written by `gpt2np weights --to`. {REMEDY}")
     for file in found.paths:
         if not isinstance(hashes.get(file), str):
-            raise InputError(f"{path} gives no hash for {file}. {found.remedy}")
+            raise InputError(f"{path} gives no hash for {file}. {REMEDY}")
     if (name, revision) == (files.PINNED_NAME, files.PINNED_REVISION) and hashes != files.PINNED_HASHES:
-        raise InputError(f"{path} names the pinned GPT-2 but gives other hashes. {found.remedy}")
+        raise InputError(f"{path} names the pinned GPT-2 but gives other hashes. {REMEDY}")
     return replace(found, name=name, revision=revision, expected=hashes)
 
 

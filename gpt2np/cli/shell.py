@@ -41,7 +41,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except OSError as error:
-            where = f" ({error.filename})" if error.filename else ""
+            where = f" ({error.filename2 or error.filename})" if error.filename else ""
             say(f"error: {error.strerror or error}{where}. What was being written is incomplete.", err=True)
         except MemoryError:
             say(

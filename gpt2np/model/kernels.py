@@ -4,8 +4,10 @@ Kernels are serial and release the GIL, so threads run them side by side. They c
 pass arrays whose shapes agree by construction.
 """
 
-import contextlib
+import hashlib
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -26,6 +28,25 @@ def _out(dtype: Any, ndim: int = 1) -> Any:
 F32, F64, INT, BOOL = types.float32, types.float64, types.int64, types.boolean
 
 
+def _compile_through_cache(dispatcher: Any, arguments: tuple) -> Any:
+    """numba runs whatever code its cache holds, so a hash is kept beside it to catch damage."""
+    folder = Path(dispatcher.stats.cache_path)
+    name, version = f"kernels.{dispatcher.__name__}", "py{}{}".format(*sys.version_info)
+    seal = folder / f"{name}.{version}.sha256"
+
+    def digest() -> bytes:
+        files = sorted(folder.glob(f"{name}-*.{version}*.nb?"))
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+    if not seal.exists() or seal.read_bytes() != digest():
+        dispatcher.recompile()
+    dispatcher.compile(arguments)
+    dispatcher.disable_compile()
+    if dispatcher.stats.cache_misses:
+        seal.write_bytes(digest())
+    return dispatcher
+
+
 def kernel(*arguments: Any, sums: bool = False) -> Callable[[Callable], Any]:
     """Compile now, through the disk cache where there is a usable one.
 
@@ -36,10 +57,8 @@ def kernel(*arguments: Any, sums: bool = False) -> Callable[[Callable], Any]:
 
     def compile_now(function: Callable) -> Any:
         try:
-            return numba.njit([arguments], cache=True, **options)(function)
-        except Exception:  # no folder is writable, or the cache is damaged, or the disk is full
-            with contextlib.suppress(Exception):
-                numba.njit(cache=True)(function).recompile()  # empties the cache, for the next process
+            return _compile_through_cache(numba.njit(cache=True, **options)(function), arguments)
+        except Exception:  # no folder is writable, the disk is full, or another process is in the way
             return numba.njit([arguments], **options)(function)
 
     return compile_now
