@@ -109,8 +109,8 @@ class Run:
             for view in self._live.values():
                 view.flags.writeable = False
             self._reached += 1
-            # q and k are kept one stop longer, for `pattern`.
-            self._before = {site: array for site, array in self._whole.items() if site in ("q", "k")}
+            # q and k are kept one stop longer for `pattern`, except in bulk runs, which have no prompts here.
+            self._before = {site: self._whole[site] for site in "qk" if site in self._whole and self.prompts}
             self._whole, self._live = {}, {}
             try:
                 self._whole = next(self._stops)
