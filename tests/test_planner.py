@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from gpt2np import Condition, Edit, InputError, Prompt, Scorer, parse_nodes, parse_scope, read_prompts
 from gpt2np.model.chunks import chunk_count
-from gpt2np.patching import means, readout
+from gpt2np.patching import chunk, means, readout
 from gpt2np.patching.chunk import Job
 from tests.plain import cells, logit_diff, mean_donor, plain, replaced, softmax
 from tests.tiny import RECORDS
@@ -197,6 +197,14 @@ def test_kl_is_right_across_blocks_of_rows(tiny, prompts, monkeypatch):
     together = Scorer(tiny, prompts, metric="kl").score(conditions).values
     monkeypatch.setattr(readout, "TILE_ROWS", 7)
     assert_allclose(Scorer(tiny, prompts, metric="kl").score(conditions).values, together, atol=2e-6)
+
+
+def test_a_chunk_with_too_many_cells_is_halved_before_it_is_planned(tiny, prompts, monkeypatch):
+    sweep = [Condition(Edit([node], "zero")) for node in parse_scope("heads@END", tiny.config).nodes]
+    monkeypatch.setattr(chunk, "CELL_BUDGET", 30)
+    job = Job(tiny, prompts, sweep, None, "logit-diff", False)
+    outcomes = job.run(chunk.Chunk([0], list(range(12))))
+    assert [len(outcome.chunk.conditions) for outcome in outcomes] == [3, 3, 3, 3]
 
 
 def test_a_tiny_job_is_left_whole_for_the_blas_threads():

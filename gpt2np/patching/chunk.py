@@ -113,18 +113,19 @@ class Job:
 
     def run(self, chunk: Chunk) -> list[Outcome]:
         weights, config = self.model.weights, self.model.config
+        # The estimate can be far out where prompts differ, so a chunk that is well over a budget is halved.
+        halves, slack = self._split(chunk, 2), 1.5 * self._stretch(chunk)
+        if len(halves) > 1 and self._cells(chunk) > slack * CELL_BUDGET:
+            return [outcome for half in halves for outcome in self.run(half)]
         # A prompt's controls go with its first condition.
         controls = self.controls if chunk.conditions[0] == 0 else None
         controls = controls if controls and controls.samples.intersection(chunk.samples) else None
         grid = self._grid(chunk, controls.conditions if controls else ())
         lanes = ControlLanes(controls, grid, chunk.samples, self.means) if controls else None
         plan = grid.plan(self.means, chunk.samples, lanes.lanes if lanes else ())
-        if (
-            plan.peak_rows - plan.n_own > 1.5 * self.row_budget * self._stretch(chunk)
-            and len(parts := self._split(chunk, 2)) > 1
-        ):
+        if len(halves) > 1 and plan.peak_rows - plan.n_own > slack * self.row_budget:
             del plan, grid, lanes
-            return [outcome for part in parts for outcome in self.run(part)]
+            return [outcome for half in halves for outcome in self.run(half)]
 
         stray_changes: list[float] | None = [0.0] if controls else None
         run = Run(weights, plan, patched_forward(weights, plan, stray_changes))
@@ -137,16 +138,13 @@ class Job:
         )
         errors = {}
         if lanes and stray_changes:
-            errors = lanes.errors(weights, last[by_hand], last[planned]) | {
-                UNCHANGED: float(np.max(stray_changes))
-            }
+            errors = lanes.errors(weights, last[by_hand], last[planned])
+            errors[UNCHANGED] = float(np.max(stray_changes))
 
         if self.vocabulary:
             columns = vocabulary_scores(weights, last, rows, grid.prompts, self.metric)
         else:
             columns = answer_logits(weights, last, rows, grid.prompts)
-        flops = plan.flops + 2 * config.d_model * (config.n_vocab if self.vocabulary else 2) * len(
-            np.unique(rows)
-        )
+        logits = len(np.unique(rows)) * (config.n_vocab if self.vocabulary else 2)
         columns = {name: column[-len(chunk.conditions) :] for name, column in columns.items()}
-        return [Outcome(chunk, columns, flops, errors)]
+        return [Outcome(chunk, columns, plan.flops + 2 * config.d_model * logits, errors)]

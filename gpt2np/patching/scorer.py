@@ -76,9 +76,7 @@ class Scorer:
         self.threads, self.on_progress, self.row_budget = thread_count(threads), on_progress, row_budget
         self.flops = 0  # arithmetic done so far, apart from references and controls
         self.pools: Pools | None = None
-        self.end_means: dict[
-            str, dict[int, np.ndarray]
-        ] = {}  # site -> pool -> [layer, d_model], for the record
+        self.end_means: dict[str, dict[int, np.ndarray]] = {}  # site -> pool -> [layer, d_model]
         self._means: tuple[list[Pool], Means] | None = None
 
     def prepare(self, replacements: Collection[str]) -> None:
