@@ -34,9 +34,8 @@ def _batch(
         weights = (torch.cat([q @ keys.mT, (q * k).sum(-1, keepdim=True)], -1) / q.shape[-1] ** 0.5).softmax(
             -1
         )
-        z = (weights[..., :-1] @ values + weights[..., -1:] * v).transpose(
-            1, 2
-        )  # [prompt, variant, head, d_head]
+        # [prompt, variant, head, d_head]
+        z = (weights[..., :-1] @ values + weights[..., -1:] * v).transpose(1, 2)
 
         # Conditions share a row until the first layer at which they differ.
         edits = np.column_stack([variant, is_mean & masks[:, layer].any(1), masks[:, layer]])

@@ -99,9 +99,8 @@ def replacements(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
         run, donors = model.start(ours, at="END"), model.start([prompt.corrupt for prompt in ours], at="END")
         for layer in range(model.config.n_layer):
             dropped = [head for head in range(12) if (layer, head) not in ((8, 6), (8, 10), (9, 9))]
-            mean = (
-                donors.z(layer) + np.roll(donors.z(layer), 2, axis=0)
-            ) / 2  # the two prompts of each template
+            # The two prompts of each template.
+            mean = (donors.z(layer) + np.roll(donors.z(layer), 2, axis=0)) / 2
             run.z(layer)[:, dropped] = mean[:, dropped] if replace == "mean" else 0
         wanted = golden.kept_logits(hooked, theirs, "L8H6@END L8H10@END L9H9@END", "heads@END", replace)
         yield within(f"every logit, {replace} by assignment", _gap(run.logits(), wanted))

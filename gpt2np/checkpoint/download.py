@@ -1,6 +1,7 @@
 """Downloading one file, and saying why that failed."""
 
 import errno
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ def _explain(error: BaseException) -> str:
 
 
 def download(repo: str, name: str, revision: str) -> Path | None:
+    print(f"Downloading {name} of {repo}", file=sys.stderr)  # the bar shows only in a terminal
     try:
         return Path(hf_hub_download(repo, name, revision=revision, tqdm_class=_Progress))
     except RemoteEntryNotFoundError:

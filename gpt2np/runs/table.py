@@ -46,9 +46,8 @@ class ScoreTable:
     def lines(self) -> Iterator[str]:
         fields = [f for f in self.labels[0]._fields if f != "circuit" or self.labels[0].circuit]
         yield ",".join(["sample", *fields, *self.columns]) + "\n"
-        numbers = ",".join(
-            "%d" if name == "top1" else "%.9g" for name in self.columns
-        )  # 9 digits give back a float32
+        # 9 digits give back a float32.
+        numbers = ",".join("%d" if name == "top1" else "%.9g" for name in self.columns)
         for index, label in enumerate(self.labels):
             cells = (getattr(label, field) for field in fields)
             line = ",".join(["%d", *(f'"{cell}"' if "," in cell else cell for cell in cells), numbers]) + "\n"
