@@ -9,7 +9,7 @@ from gpt2np.checkpoint.weights import Linear, Norm
 from gpt2np.cores import stop_if_abandoned
 from gpt2np.model import kernels
 
-MLP_ROWS = 896  # enough for the full GEMM rate; few enough that the hidden layer stays in cache
+MLP_ROWS = 1024  # enough for the full GEMM rate; few enough that the hidden layer stays in cache
 
 # Once glibc has freed a block this large, it reuses smaller ones instead of returning them to the system
 # and faulting them in again. That is worth 5% of a bulk run.
