@@ -195,5 +195,5 @@ def audit(
     }
     totals = accumulate(len(prompt.tokens) for prompt in job.setup.prompts)
     control_samples = range(max(1, sum(total <= CONTROL_TOKENS for total in totals)))
-    recorder = job.begin("audit", flags)
+    recorder = job.begin("audit", job.setup.with_input_flags(job.scorer, flags))
     return recorder.finish(job.run(recorder, control_samples))

@@ -66,11 +66,8 @@ class Passes:
         """Run the conditions that have not been run yet. Returns the controls' records."""
         named = dict(wanted)
         self.conditions |= named
-        if not (
-            new := [
-                condition for condition in dict.fromkeys(named.values()) if condition not in self._columns
-            ]
-        ):
+        new = [condition for condition in dict.fromkeys(named.values()) if condition not in self._columns]
+        if not new:
             return []
         scores = self.scorer.score(new, self.vocabulary, controls, self.allow_missing)
         for index, (condition, values) in enumerate(zip(new, scores.values, strict=True)):

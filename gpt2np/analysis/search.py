@@ -115,6 +115,7 @@ def search(
         "split_by": split_by,
     } | chosen
     flags = {"scope": within.name, "replace": replace} | chosen
+    flags = setup.with_input_flags(scorer, flags)
     recorder = setup.begin("search", scorer, settings, flags, ["search", "curve", "figures"])
 
     with recorder.stage("search"):

@@ -96,21 +96,18 @@ class Setup:
             self.model, self.prompts, self.references, self.metric, self.options.get("threads"), self.advance
         )
 
+    def with_input_flags(self, scorer: Scorer, flags: Record) -> Record:
+        """A command's own flags, with those that name its input in the run folder."""
+        reference = "references.jsonl" if self.references and scorer.pools else None
+        metric = None if scorer.metric_name in ("logit-diff", "custom") else scorer.metric_name
+        inputs = {"prompts": "prompts.jsonl", "reference": reference}
+        return inputs | flags | {"metric": metric, "seed": self.seed or None}
+
     def begin(
         self, kind: str, scorer: Scorer, settings: Record, flags: Record, stages: list[str]
     ) -> Recorder:
         """Claim the folder. Everything that can be refused has been by now."""
         model, identity = self.model, self.model.identity
-        if kind != "study":
-            reference = "references.jsonl" if self.references and scorer.pools else None
-            metric = None if scorer.metric_name in ("logit-diff", "custom") else scorer.metric_name
-            flags = {
-                "prompts": "prompts.jsonl",
-                "reference": reference,
-                **flags,
-                "metric": metric,
-                "seed": self.seed or None,
-            }
         revision = f"@{identity.revision}" if identity.revision else ""
         flags = flags | {"model": None if identity.pinned else identity.name + revision}
         info = {

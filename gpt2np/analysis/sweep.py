@@ -91,6 +91,7 @@ def sweep(
         name.replace("_", "-"): on for name, on in switches.items()
     }
     settings = {"scopes": [scope.name], "replacements": [replace]} | switches
+    flags = setup.with_input_flags(scorer, flags)
     recorder = setup.begin("sweep", scorer, settings, flags, ["passes", "figures"])
 
     passes = Passes(scorer, vocabulary=False, allow_missing=True)

@@ -44,7 +44,7 @@ class ControlLanes:
         outside_circuit = grid.replaced(Edit(controls.scope, "zero", spare=controls.circuit))
 
         # A lane's own rows run from the first token in scope to END.
-        lengths = np.diff(grid.ends, prepend=-1)
+        lengths = grid.lengths
         touched = np.any([bits.any(axis=0) for bits in in_scope.values()], axis=0)
         first = np.minimum.reduceat(np.where(touched, grid.positions, lengths.max()), grid.ends - lengths + 1)
         own = np.repeat(self.chosen, lengths) & (grid.positions >= np.repeat(first, lengths))

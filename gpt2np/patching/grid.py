@@ -36,6 +36,7 @@ class Grid:
         self.prompts, self.conditions, self.config = prompts, conditions, config
         self.lanes = with_sources(conditions)
         self.tokens, self.positions, self.ends = flatten([prompt.tokens for prompt in prompts])
+        self.lengths = np.diff(self.ends, prepend=-1)
         self.at = functools.cache(functools.partial(cell_mask, prompts))
 
     def replaced(self, edit: Edit) -> dict[str, np.ndarray]:
@@ -57,7 +58,7 @@ class Grid:
     def plan(self, means: Means | None, samples: Sequence[int], by_hand: Sequence[HandLane] = ()) -> Plan:
         """Read out [condition, prompt] at END, followed by the lanes `by_hand`."""
         lanes = self.lanes + [lane.condition for lane in by_hand]
-        lengths = np.diff(self.ends, prepend=-1)
+        lengths = self.lengths
         starts = np.arange(len(self.tokens)) - self.positions
         cell = (
             starts * len(lanes)
