@@ -75,7 +75,7 @@ def members(draw):
 
 
 GAPS = st.sampled_from([" ", ",", ", ", "; ", "\t", "\n", "\r\n", "\n\n", "  # a note: L11H11\n"])
-NAMES = st.sampled_from(["", "", "", "mover: ", "name mover:", "step 2: ", "a, b: ", "S2 heads:\n"])
+NAMES = st.sampled_from(["", "", "", "mover: ", "name mover:", "step 2: ", "a, b: ", "S2 heads:\n", "bos: "])
 
 
 @settings(max_examples=400)
@@ -87,8 +87,9 @@ def test_text_reads_back_to_exactly_the_nodes_written_or_is_refused(parts):
     except InputError:
         assert any(name or written[0].isdigit() for name, (_, written), _ in parts)
         return
-    assert [str(node) for node in circuit.nodes] == list(dict.fromkeys(node for _, (node, _), _ in parts))
-    assert read_circuit(str(circuit)) == circuit
+    assert sorted(map(str, circuit.nodes)) == sorted({node for _, (node, _), _ in parts})
+    again = read_circuit(str(circuit))
+    assert (again, again.nodes) == (circuit, circuit.nodes)
 
 
 @settings(max_examples=200)

@@ -13,6 +13,7 @@ from gpt2np import InputError
 from gpt2np.circuits.circuit import EdgeCircuit
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.graph_file import graph_json
+from gpt2np.circuits.made import Made
 from gpt2np.circuits.packing import pack, unpack
 from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import read_circuit
@@ -57,7 +58,7 @@ def classed(tiny, tmp_path_factory):
 @pytest.fixture(scope="module")
 def graph_file(tiny, tmp_path_factory):
     path, scores = tmp_path_factory.mktemp("graph") / "graph.json", np.random.default_rng(0).normal(size=262)
-    path.write_text(graph_json(Ranking(EVERY, scores, EVERY.take(range(20))), tiny.config))
+    path.write_text(graph_json(Ranking(EVERY, scores, EVERY.take(range(20)), Made(bos=True)), tiny.config))
     return path
 
 
@@ -180,7 +181,7 @@ def test_a_graph_file_gives_its_marked_edges_or_its_top_and_says_that_it_had_bos
     assert top.edges("circuit") == EVERY.take(
         np.argsort(-np.abs(np.random.default_rng(0).normal(size=262)))[:7]
     )
-    assert ("add --bos" in words(marked), "add --bos" in words(top)) == (True, False)
+    assert ("made with a BOS" in words(marked), "made with a BOS" in words(top)) == (True, False)
 
 
 def test_the_recorded_command_repeats_the_run(tiny_folder, graph_file, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from gpt2np.circuits.circuit import require_edges_in_scope
 from gpt2np.circuits.edge_text import parse_edge_scope
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.graph_file import graph_json
+from gpt2np.circuits.made import Made
 from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import read_ranking
 from gpt2np.prompts.positions import END
@@ -82,8 +83,7 @@ def test_a_graph_file_gives_its_marked_edges_or_its_strongest(tmp_path):
     assert str(read_circuit(str(tmp_path), CONFIG, top=2).edges) == "L0H1->L2H3.k MLP2->LOGITS"
     ranking = read_ranking(path, CONFIG)
     assert str(ranking.strongest(1, signed=True)) == "MLP2->LOGITS"
-    assert "add --bos" in ranking.bos_notice(False)
-    assert ranking.bos_notice(True) is None
+    assert ranking.made == Made(bos=True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -153,7 +153,7 @@ def test_a_pickle_is_refused_under_any_name_with_the_way_to_convert_it(tmp_path)
 
 def test_a_written_graph_has_the_names_of_eap_ig_and_reads_back_with_its_positions(tmp_path):
     edges = read_circuit("EMB->L1H2.v EMB->L1H2.v@END MLP2->LOGITS@END", CONFIG).edges
-    ranking = Ranking(edges, np.array([0.5, -2, 0.25]), edges.take([2]), "edges@END", bos=False)
+    ranking = Ranking(edges, np.array([0.5, -2, 0.25]), edges.take([2]), Made("edges@END", bos=False))
     (path := tmp_path / "graph.json").write_text(graph_json(ranking, CONFIG))
     written = json.loads(path.read_text())
     assert written["cfg"] == document()["cfg"]
@@ -163,7 +163,7 @@ def test_a_written_graph_has_the_names_of_eap_ig_and_reads_back_with_its_positio
     }
     assert [name for name, node in written["nodes"].items() if node["in_graph"]] == ["m2", "logits"]
     again = read_ranking(path, CONFIG)
-    assert (again.by_edge(), again.chosen, again.bos) == (ranking.by_edge(), ranking.chosen, False)
+    assert (again.by_edge(), again.chosen, again.made) == (ranking.by_edge(), ranking.chosen, ranking.made)
     assert read_circuit(path, CONFIG).scope == "edges@END"
 
 

@@ -98,7 +98,7 @@ def test_an_audit_of_its_folder_says_when_the_prompts_differ_in_bos(tiny, sized)
     def said(bos):
         return " ".join(str(gpt2np.audit(tiny, SPLIT, sized.folder, tests="faithfulness", bos=bos)).split())
 
-    assert ["scored without one" in said(bos) for bos in (True, False)] == [True, False]
+    assert ["made without a BOS" in said(bos) for bos in (True, False)] == [True, False]
 
 
 def test_too_few_units_for_intervals_are_said_to_be_those_of_the_test_prompts(sized):

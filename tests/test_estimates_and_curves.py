@@ -193,15 +193,13 @@ def test_cpr_and_cmd_are_the_areas_that_mib_defines(tiny, made, prompts):
     assert result.summary["CMD"] == pytest.approx(area(abs(1 - recovered(abs(scores)))), abs=1e-4)
 
 
-def test_a_curve_or_a_sweep_says_when_a_published_graph_meets_prompts_without_bos(tiny, tmp_path):
+def test_a_published_graph_is_run_with_bos(tiny, tmp_path):
     graph = {"cfg": {"n_layers": 3, "n_heads": 4}, "nodes": {}, "edges": {"m2->logits": {"score": 2}}}
     (path := tmp_path / "g.json").write_text(json.dumps(graph))
     result = gpt2np.curve(tiny, TWO, path, out=tmp_path / "run")
-    assert "add --bos" in " ".join(str(result).split())
-    assert "add --bos" in " ".join(str(gpt2np.sweep(tiny, TWO, path, top=1)).split())
+    assert result.prompts[0]["bos"] and gpt2np.sweep(tiny, TWO, path, top=1).prompts[0]["bos"]
     assert "scores only 1 of them" in str(result)
     assert gpt2np.check_run(result.folder)
-    assert "--bos" not in str(gpt2np.curve(tiny, TWO, path, bos=True))
 
 
 def test_the_areas_are_withheld_where_the_pairs_change_nothing(tiny, made, tmp_path):

@@ -80,10 +80,12 @@ class Audit:
         self._require_usable(budget, members, random_circuits)
         self.most_members = members or PATCHED_MEMBERS
 
-        self.inputs = inputs = read_inputs(model, prompts, claim.named(), options)
+        self.inputs = inputs = read_inputs(model, prompts, claim.named(), options, made=claim.made)
         self.progress, self.out = Progress(options.get("progress", False)), options.get("out")
         claim.require_in_scopes(inputs.prompts)
         self.replacements = inputs.replacements(replace)
+        only = self.replacements[0] if len(self.replacements) == 1 else inputs.carried.replace
+        claim.record(inputs.made(claim.scope, only if only in self.replacements else None))
         self.paired = inputs.paired
         self.scorer = inputs.scorer(self.progress)
         self.scorer.prepare(self.replacements)
@@ -124,9 +126,8 @@ class Audit:
             "random_circuits": len(self.rivals),
             "every_rival": len(self.rivals) == rivals.possible or len(self.rivals) < draws,
             "gradient_prompts": len(self.guide.samples) if self.guide.has_gradient else 0,
+            "notices": inputs.carried.notices(self.replacements),
         }
-        if isinstance(claim, EdgeClaim):
-            self.settings["notices"] = claim.notices(inputs.prompts)
 
     def _require_usable(self, budget: int | None, members: int | None, random_circuits: int) -> None:
         if random_circuits < 1 or (budget or 0) < 0:

@@ -23,6 +23,7 @@ from gpt2np.circuits.edge_text import (
     parse_edge_scope,
 )
 from gpt2np.circuits.edges import Edge, Edges
+from gpt2np.circuits.made import Made
 from gpt2np.circuits.nodes import Node, Scope, parse_scope, require_in_model
 from gpt2np.circuits.packing import pack
 from gpt2np.circuits.random_edges import nodes_of
@@ -40,6 +41,16 @@ class Claim(ABC):
     scopes: Sequence[Scope | EdgeScope]
     members: Members
     effort: Effort
+    scope: str  # the first, spelt out
+
+    @property
+    def made(self) -> list[Made]:
+        return [each.made for each in (self.circuit, *self.others.values())]
+
+    def record(self, made: Made) -> None:
+        """The saved circuits carry the facts of this audit."""
+        self.circuit = replace(self.circuit, made=made)
+        self.others = {name: replace(each, made=made) for name, each in self.others.items()}
 
     @property
     def files(self) -> dict[str, str]:
@@ -75,8 +86,7 @@ class NodeClaim(Claim):
         self.nodes = tuple(node for each in (circuit, *others.values()) for node in each.nodes)
         require_in_model(self.nodes, config)
         self.scopes = list(dict.fromkeys(parse_scope(text, config) for text in scopes))
-        self.circuit = replace(circuit, own_scope=self.scopes[0].name)
-        self.others = {name: replace(each, own_scope=self.scopes[0].name) for name, each in others.items()}
+        self.circuit, self.others, self.scope = circuit, others, self.scopes[0].name
         self.members = NodeMembers(circuit)
 
     def named(self) -> Iterable[Node]:
@@ -107,8 +117,7 @@ class EdgeClaim(Claim):
         self, circuit: EdgeCircuit, others: dict[str, EdgeCircuit], scopes: list[str], config: Config
     ) -> None:
         distinct = list(dict.fromkeys(_edge_scope(text, config) for text in scopes))
-        self.circuit = replace(circuit, own_scope=distinct[0].name)
-        self.others = {name: replace(each, own_scope=distinct[0].name) for name, each in others.items()}
+        self.circuit, self.others, self.scope = circuit, others, distinct[0].name
         self.members = EdgeMembers(circuit)
         # A scope's name is in every row, so a long one goes by the name of a file that holds it.
         self.scopes = []
@@ -137,11 +146,6 @@ class EdgeClaim(Claim):
 
     def rivals(self, prompts: Sequence[Prompt]) -> EdgeRivals:
         return EdgeRivals(self.circuit.edges, self.scopes)
-
-    def notices(self, prompts: Sequence[Prompt]) -> list[str]:
-        rankings = [each.ranking for each in (self.circuit, *self.others.values()) if each.ranking]
-        found = (ranking.bos_notice(all(prompt.bos for prompt in prompts)) for ranking in rankings)
-        return [notice for notice in dict.fromkeys(found) if notice]
 
     def figures(self, passes: Passes, rivals: Mapping[str, Parts]) -> Figures:
         classes: list[EdgeClass] = [

@@ -1,6 +1,7 @@
 """MIB's faithfulness curve (Mueller et al. 2025): what a ranking's top edges recover, at ten sizes."""
 
 import os
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -43,9 +44,9 @@ def curve(
     if options.get("reference") is not None:
         raise InputError("--reference is for the mean, and a curve resamples")
     given = read_ranking(ranking, model.config)
-    scope = parse_edge_scope(given.scope or "edges", model.config)
+    scope = parse_edge_scope(given.scope, model.config)
     ranked = given.filled(scope.edges)
-    inputs = read_inputs(model, prompts, scope.edges, options)
+    inputs = read_inputs(model, prompts, scope.edges, options, made=[given.made])
     inputs.replacements("resample")
     progress = Progress(options.get("progress", False))
     scorer = inputs.scorer(progress)
@@ -61,11 +62,13 @@ def curve(
             "replacements": ["resample"],
             "edges": len(scope.edges),
             "scored": len(given.edges),
-            "notice": given.bos_notice(all(prompt.bos for prompt in inputs.prompts)),
+            "notice": " ".join(inputs.carried.notices(["resample"])) or None,
         },
         stages=["passes", "figures"],
         out=options.get("out"),
-        files={GRAPH_FILE: graph_json(given, model.config)},
+        files={
+            GRAPH_FILE: graph_json(replace(given, made=inputs.made(scope.name, "resample")), model.config)
+        },
     )
 
     def system(name: str, circuit: Edges) -> Named:

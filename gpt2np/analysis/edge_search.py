@@ -59,8 +59,7 @@ def _require_gradient(metric: Metric, steps: int | None) -> None:
 def _ranking(job: Searching, scope: EdgeScope, scores: np.ndarray) -> Ranking:
     """With the digits that graph.json will have, so that `--top` gives the same circuits."""
     rounded = np.array([float(f"{score:.7g}") for score in scores.tolist()])
-    bos = all(prompt.bos for prompt in job.inputs.prompts)
-    return Ranking(scope.edges, rounded, Edges(scope.edges.graph), scope.name, bos)
+    return Ranking(scope.edges, rounded, Edges(scope.edges.graph), job.inputs.made(scope.name, job.replace))
 
 
 def _choose_size(dev: Dev, learned: Ranking, sizes: Sequence[int]) -> tuple[int, str]:
@@ -133,7 +132,7 @@ def search_edges(
         else:
             sizes, size, stop = [], job.size, "size"
         found = {n: learned.strongest(n) for n in (*sizes, size)}
-        circuit = EdgeCircuit(found[size], own_scope=scope.name)
+        circuit = EdgeCircuit(found[size], made=learned.made)
         members = EdgeMembers(circuit)
         trial = Trial(members, scope, job.replace)
         effects = Guide(scorer, random.Random(f"gradients {seed}")).on_circuit(trial)

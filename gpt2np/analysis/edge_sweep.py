@@ -15,6 +15,7 @@ from gpt2np.circuits.circuit import EdgeCircuit
 from gpt2np.circuits.edge_text import EDGES_FILE, LONGEST_SCOPE_NAME, EdgeScope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.graph_file import GRAPH_FILE, graph_json
+from gpt2np.circuits.made import Made
 from gpt2np.circuits.ranking import Ranking
 from gpt2np.errors import InputError
 from gpt2np.findings.common import plural
@@ -60,19 +61,17 @@ def sweep_edges(
     model: GPT2,
     prompts: PromptSource,
     scope: EdgeScope,
-    source: Ranking | None,
+    made: Made,
     request: Request,
     options: Options,
 ) -> Result:
-    """`source` is the graph file that the edges came from, if any."""
     _refuse_flags_for_nodes(request)
     edges, spelt_out = scope.edges, len(scope.name) <= LONGEST_SCOPE_NAME
-    inputs = read_inputs(model, prompts, edges, options)
+    inputs = read_inputs(model, prompts, edges, options, made=[made])
     job = Sweeping(inputs, scope.name if spelt_out else EDGES_FILE, request, options, all_edges=scope.whole)
     if job.method == "exact":
         inputs.require_room(len(edges))
-    notice = source.bos_notice(all(prompt.bos for prompt in inputs.prompts)) if source else None
-    recording = job.begin(None if spelt_out else {EDGES_FILE: str(EdgeCircuit(edges))}, notice)
+    recording = job.begin(None if spelt_out else {EDGES_FILE: str(EdgeCircuit(edges))})
 
     figures: Figures = {}
     edge_of = dict(zip(edges.names(), edges, strict=True))
@@ -112,6 +111,5 @@ def _ranking(job: Sweeping, scope: EdgeScope, records: list[SweptNode]) -> Ranki
         scope.edges,
         0.0 - effects if job.passes.metric.higher_is_better else effects,
         chosen=Edges(scope.edges.graph),
-        scope=scope.name if scope.whole else None,
-        bos=all(prompt.bos for prompt in job.inputs.prompts),
+        made=job.inputs.made(scope.name if scope.whole else None, job.replace),
     )

@@ -1,20 +1,22 @@
 """What an analysis runs on: the model, the prompts, their references and the metric."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from gpt2np.analysis.carried import Carried, follow, require_no_bos
 from gpt2np.analysis.groups import unit_column
 from gpt2np.analysis.options import Options, choose, whole_number
 from gpt2np.analysis.progress import Progress
 from gpt2np.analysis.spelling import require_likely_spelling
 from gpt2np.circuits.edges import Edge
+from gpt2np.circuits.made import REPLACEMENTS, Made, ModelName
 from gpt2np.circuits.nodes import Node, positions_to_match
 from gpt2np.errors import InputError
 from gpt2np.findings.common import plural
 from gpt2np.metrics import MetricChoice
 from gpt2np.model.gpt2 import GPT2
-from gpt2np.patching.edits import REPLACEMENTS
 from gpt2np.patching.requirements import require_within_limits
 from gpt2np.patching.scorer import Scorer
 from gpt2np.patching.workers import Workers
@@ -25,8 +27,9 @@ from gpt2np.prompts.positions import END
 from gpt2np.prompts.prompt import Prompts
 from gpt2np.prompts.reading import PromptSource, read_with_references
 from gpt2np.results.data import Record
+from gpt2np.run_files import verified_run
 
-READING = ("bos", "exact_answers", "skip_bad_rows", "column", "encoding", "samples", "metric")
+READING = ("exact_answers", "skip_bad_rows", "column", "encoding", "samples", "metric")
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,22 @@ class Inputs:
     skip_bad_rows: bool
     file: str | None  # the name of the prompts' file, without its folder
     positions: Positions  # where nodes are replaced
+    carried: Carried = field(default_factory=Carried)  # from the circuits that the command was given
     left_out: dict[str, str] = field(default_factory=dict)  # why, for each replacement that does not apply
 
     @property
     def paired(self) -> bool:
         return all(prompt.corrupt_tokens for prompt in self.prompts)
+
+    def made(self, scope: str | None, replace: str | None) -> Made:
+        """The facts that a circuit or ranking saved by this run carries."""
+        bos = {prompt.bos for prompt in self.prompts}
+        return Made(scope, replace, ModelName.of(self.model.identity), bos.pop() if len(bos) == 1 else None)
+
+    def own_replacement(self) -> str | None:
+        """The one that the circuit carries, if these prompts can supply it."""
+        own = self.carried.replace
+        return own if own and own not in self._inapplicable() else None
 
     def replacements(self, given: str | Iterable[str] | None) -> list[str]:
         """Those given, or else all that apply. Rows that cannot take one are refused or skipped here."""
@@ -67,10 +81,12 @@ class Inputs:
         return chosen
 
     def one_replacement(self, given: str | None) -> str:
-        """The one given; else the mean if there are references; else resample; and zero for plain text."""
+        """The one given; else the mean with references, the circuit's own, resample, or zero for a text."""
         if given is None:
             if self.references is not None:
                 given = "mean"
+            elif own := self.own_replacement():
+                given = own
             elif self.paired:
                 given = "resample"
             elif all(prompt.default_metric == "loss" for prompt in self.prompts):
@@ -139,16 +155,26 @@ def read_inputs(
     nodes: Iterable[Node | Edge],
     options: Options,
     receivers: Iterable[Node] = (),
+    made: Sequence[Made] = (),
 ) -> Inputs:
-    """Every prompt must have the positions of `nodes`, which are replaced, and of `receivers`."""
+    """Every prompt must have the positions of `nodes`, which are replaced, and of `receivers`.
+
+    `made` says how each of the command's circuits was made, with the claim's first.
+    """
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    carried = follow(made, model, options.get("bos"))
+    for given in (source, options.get("reference")):
+        if isinstance(given, str | os.PathLike) and os.path.isfile(given):
+            verified_run(Path(given))
     positions = list(dict.fromkeys(position for node in nodes for position in _to_match(node)))
     needs = positions + [node.position for node in receivers]
     reading: Record = {name: value for name, value in options.items() if name in READING}
     prompts, references = read_with_references(
-        source, options.get("reference"), model.tokenizer, needs=needs, **reading
+        source, options.get("reference"), model.tokenizer, needs=needs, bos=bool(carried.bos), **reading
     )
+    if carried.bos is False:
+        require_no_bos(prompts, options.get("bos"))
     metric = options.get("metric") or default_metric(prompts)
     unit = unit_column(options.get("unit"), prompts)
     if metric == "loss" and positions == [END]:
@@ -161,6 +187,7 @@ def read_inputs(
     return Inputs(
         model=model,
         positions=positions,
+        carried=carried,
         prompts=prompts,
         references=references,
         metric=metric,

@@ -53,11 +53,12 @@ def search_nodes(
     require_in_model(first, model.config)
     origin = scope.nodes if prune and start is None else first
     _require_reachable(request.size, origin, prune)
-    job = Searching(read_inputs(model, prompts, first + scope.nodes, options), request, options)
+    inputs = read_inputs(model, prompts, first + scope.nodes, options, made=[start.made] if start else [])
+    job = Searching(inputs, request, options)
     require_in_scope(first, scope, job.inputs.prompts)
     job.inputs.require_room(len(scope.nodes))
     flags = {"start": None if start is None else spell(first), "prune": prune}
-    recording = job.begin(scope.name, ["search"], flags, {})
+    recording = job.begin(scope.name, ["search"], flags, {}, start)
 
     with recording.stage("search"):
         dev = job.dev(scope.nodes)
@@ -80,7 +81,8 @@ def search_nodes(
             draws = [circuit]
         for draw, drawn in enumerate(draws):
             curve[f"random-{n}-{draw}"] = drawn
-    found = Circuit({node: class_of.get(node, str(node)) for node in walk.circuits[-1]}, scope.name)
+    classes = {node: class_of.get(node, str(node)) for node in walk.circuits[-1]}
+    found = Circuit(classes, job.inputs.made(scope.name, job.replace))
     trial = Trial(NodeMembers(found), scope, job.replace)
     with recording.stage("curve"):
         job.run_curve(trial, curve)

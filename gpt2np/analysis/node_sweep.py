@@ -13,6 +13,7 @@ from gpt2np.analysis.options import Options
 from gpt2np.analysis.passes import Named
 from gpt2np.analysis.paths import parse_receivers, path_patch
 from gpt2np.analysis.sweeping import Request, Sweeping
+from gpt2np.circuits.made import Made
 from gpt2np.circuits.nodes import Node, Nodes, Scope, parse_scope, spell
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.patching.edits import CLEAN, Condition, Edit
@@ -88,12 +89,12 @@ def _add_direct(job: Sweeping, cells: list[Cell], table: ScoreTable, figures: Fi
 
 
 def sweep_nodes(
-    model: GPT2, prompts: PromptSource, scope: Scope, request: Request, options: Options
+    model: GPT2, prompts: PromptSource, scope: Scope, made: Made, request: Request, options: Options
 ) -> Result:
     receivers = parse_receivers(request.to, model.config)
     if request.to is not None:
         request = dataclasses.replace(request, to=spell(receivers) or "logits")
-    inputs = read_inputs(model, prompts, scope.nodes, options, receivers)
+    inputs = read_inputs(model, prompts, scope.nodes, options, receivers, [made])
     job = Sweeping(inputs, scope.name, request, options)
     if request.direct:
         require_two_logits(inputs.prompts)

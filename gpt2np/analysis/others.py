@@ -33,7 +33,7 @@ def name_others(circuit: CircuitSource, compare: Compared) -> dict[str, CircuitS
 
 def shared_scope(circuits: Sequence[Circuit | EdgeCircuit]) -> str:
     """Circuits can be compared only where the same things are replaced around each."""
-    stated = list(dict.fromkeys(circuit.own_scope for circuit in circuits if circuit.own_scope))
+    stated = list(dict.fromkeys(circuit.made.scope for circuit in circuits if circuit.made.scope))
     if len(stated) > 1:
         raise InputError(f"the circuits bring different scopes, {' and '.join(stated)}; choose with --scope")
     return stated[0] if stated else max((circuit.scope for circuit in circuits), key=len)  # the widest

@@ -25,6 +25,7 @@ from gpt2np.results.data import Record
 from gpt2np.results.summary import CurvePoint, Figures, SplitFigures
 from gpt2np.runs.result import Result
 
+START_FILE = "start.txt"
 TARGET = 0.2  # without a size, a search aims for an R of this share of the empty circuit's
 
 
@@ -87,11 +88,18 @@ class Searching:
         self.groups = make_groups(split, ["split"])
         self.samples = {group.group: group.samples for group in self.groups}
 
-    def begin(self, scope: str, stages: list[str], flags: Record, settings: Record) -> Recording:
-        """Both are the search's own. The flags are recorded as settings too."""
+    def begin(
+        self, scope: str, stages: list[str], flags: Record, settings: Record, start: Circuit | None = None
+    ) -> Recording:
+        """`stages`, `flags` and `settings` are particular to this kind of search. Flags are settings too."""
         flags = flags | {"size": self.size}
         shared = {"scopes": [scope], "replacements": [self.replace], "by": ["split"]}
+        shared["notices"] = self.inputs.carried.notices([self.replace])
         command = {"scope": scope, "replace": self.replace} | flags
+        files = {}
+        if start is not None:
+            command["start"] = START_FILE
+            files[START_FILE] = str(dataclasses.replace(start, made=self.inputs.made(scope, self.replace)))
         return Recording(
             "search",
             self.inputs,
@@ -100,6 +108,7 @@ class Searching:
             settings=shared | {"split_by": self.split_by} | flags | settings,
             stages=[*stages, "curve", "figures"],
             out=self.out,
+            files=files,
         )
 
     def dev(self, scope: Parts) -> Dev:
@@ -146,6 +155,4 @@ class Searching:
         }
 
     def result(self, recording: Recording, figures: Figures, found: Circuit | EdgeCircuit) -> Result:
-        result = recording.result([self.scorer, self.dev_scorer], figures, self.passes.tables("curve"), found)
-        result.circuit = f"# Found under {self.replace}.\n{result.circuit}"
-        return result
+        return recording.result([self.scorer, self.dev_scorer], figures, self.passes.tables("curve"), found)

@@ -12,8 +12,8 @@ from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit
 from gpt2np.circuits.edge_text import EdgeScope, is_edge_scope, listed_scope, parse_edge_scope
 from gpt2np.circuits.edges import Edges
+from gpt2np.circuits.made import Made
 from gpt2np.circuits.nodes import Node, Scope, parse_scope, spell
-from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import BUILT_IN, TOP_NEEDS_SCORES, read_circuit
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
@@ -23,13 +23,13 @@ from gpt2np.runs.result import Result
 Swept = str | os.PathLike[str] | Iterable[str | Node] | Circuit | EdgeCircuit | Edges
 
 
-def _scope(nodes: Swept, top: int | None, config: Config) -> tuple[Scope | EdgeScope, Ranking | None]:
-    """A scope, or else the members of a circuit; and any graph file that they came from."""
+def _scope(nodes: Swept, top: int | None, config: Config) -> tuple[Scope | EdgeScope, Made]:
+    """A scope, or else the members of a circuit and how that was made."""
     if top is None and not isinstance(nodes, os.PathLike | Circuit | EdgeCircuit | Edges):
         nodes = as_text(nodes)
         parse = parse_edge_scope if is_edge_scope(nodes) else parse_scope
         try:
-            return parse(nodes, config), None
+            return parse(nodes, config), Made()
         except InputError:
             if nodes.lower() not in BUILT_IN and not os.path.exists(os.path.expanduser(nodes)):
                 raise
@@ -37,8 +37,8 @@ def _scope(nodes: Swept, top: int | None, config: Config) -> tuple[Scope | EdgeS
         raise InputError(TOP_NEEDS_SCORES)
     circuit = read_circuit(nodes, config, top)
     if isinstance(circuit, EdgeCircuit):
-        return listed_scope(circuit.edges), circuit.ranking
-    return parse_scope(spell(circuit.nodes), config), None
+        return listed_scope(circuit.edges), circuit.made
+    return parse_scope(spell(circuit.nodes), config), circuit.made
 
 
 def sweep(
@@ -60,7 +60,7 @@ def sweep(
 
     The arguments are the flags of `gpt2np sweep`; see `Options` for the rest.
     """
-    scope, source = _scope(nodes, whole_number(top, "top"), model.config)
+    scope, made = _scope(nodes, whole_number(top, "top"), model.config)
     request = Request(
         method=method,
         steps=whole_number(steps, "steps"),
@@ -71,5 +71,5 @@ def sweep(
         direct=direct,
     )
     if isinstance(scope, EdgeScope):
-        return sweep_edges(model, prompts, scope, source, request, options)
-    return sweep_nodes(model, prompts, scope, request, options)
+        return sweep_edges(model, prompts, scope, made, request, options)
+    return sweep_nodes(model, prompts, scope, made, request, options)

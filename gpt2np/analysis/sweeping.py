@@ -63,10 +63,11 @@ class Sweeping:
     def label(self, patched: object) -> Label:
         return self.base[0]._replace(replace=self.how, knockout=str(patched))
 
-    def begin(self, files: dict[str, str] | None = None, notice: str | None = None) -> Recording:
+    def begin(self, files: dict[str, str] | None = None) -> Recording:
         chosen = asdict(self.request) | {"method": self.method, "steps": self.steps, "replace": self.replace}
         flags = {name.replace("_", "-"): value for name, value in chosen.items()}
         del chosen["replace"]
+        notice = " ".join(self.inputs.carried.notices([self.replace])) or None
         return Recording(
             "sweep",
             self.inputs,

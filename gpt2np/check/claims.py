@@ -1,5 +1,6 @@
 """What the names in a run's rows stand for, and whether its circuit files agree with its summary."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations
@@ -11,6 +12,7 @@ from gpt2np.results.data import Record
 Trial = tuple[str, str]
 Tested = tuple[str, str, str, str]  # a member, its class, the rest of its class, and those with the member
 MOST_FOR_EVERY_SUBSET = 6
+FACT = re.compile(r"replace: (zero|mean|resample)|model: .+ [0-9a-f]{16}|bos: (true|false)")
 
 
 def _saved_knockouts(rows: Rows, trial: Trial) -> dict[str, str]:
@@ -21,8 +23,8 @@ def _saved_knockouts(rows: Rows, trial: Trial) -> dict[str, str]:
 
 def _lines(text: str) -> list[tuple[str, str]]:
     """A run writes one class, or one member, on each line."""
-    lines = (line.rpartition(": ") for line in text.splitlines() if not line.startswith("#"))
-    return [(name, words) for name, _, words in lines]
+    lines = (line for line in text.splitlines() if not (line.startswith("#") or FACT.fullmatch(line)))
+    return [(name, words) for name, _, words in (line.rpartition(": ") for line in lines)]
 
 
 class SavedNodes:

@@ -8,8 +8,8 @@ from itertools import chain
 from gpt2np.circuits.edge_text import EdgeScope, parse_edges
 from gpt2np.circuits.edges import Edge, Edges, Graph
 from gpt2np.circuits.grammar import Listing, write_listing
+from gpt2np.circuits.made import Made
 from gpt2np.circuits.nodes import Node, Nodes, Scope, parse_unit, spell, split_position
-from gpt2np.circuits.ranking import Ranking
 from gpt2np.errors import InputError, abridge, quote
 from gpt2np.prompts.positions import Position
 from gpt2np.prompts.prompt import Prompt
@@ -20,7 +20,12 @@ MAX_NODES = 2000
 @dataclass(frozen=True)
 class Circuit:
     class_of: dict[Node, str]  # a node with no class is its own
-    own_scope: str | None = None
+    made: Made = field(default_factory=Made)
+
+    def __post_init__(self) -> None:
+        """Nodes go class by class, as in circuit.txt, because seeded draws follow their order."""
+        in_order = {node: name for name, nodes in self.classes.items() for node in nodes}
+        object.__setattr__(self, "class_of", in_order)
 
     @property
     def nodes(self) -> Nodes:
@@ -39,20 +44,20 @@ class Circuit:
 
     @property
     def scope(self) -> str:
-        return self.own_scope or ("heads,mlps" if any(node.site == "mlp" for node in self.nodes) else "heads")
+        has_mlp = any(node.site == "mlp" for node in self.nodes)
+        return self.made.scope or ("heads,mlps" if has_mlp else "heads")
 
     def __str__(self) -> str:
         """As a circuit file."""
         lines = [("" if name == spell(nodes) else name, spell(nodes)) for name, nodes in self.classes.items()]
-        return write_listing(self.own_scope, lines)
+        return write_listing(self.made, lines)
 
 
 @dataclass(frozen=True)
 class EdgeCircuit:
     edges: Edges
     classes: dict[str, Edges] = field(default_factory=dict)  # an edge need be in none
-    own_scope: str | None = None
-    ranking: Ranking | None = field(default=None, compare=False)  # the graph file that it came from
+    made: Made = field(default_factory=Made)
 
     @property
     def parts(self) -> Edges:
@@ -60,7 +65,7 @@ class EdgeCircuit:
 
     @property
     def scope(self) -> str:
-        return self.own_scope or "edges"
+        return self.made.scope or "edges"
 
     def __str__(self) -> str:
         """As a circuit file."""
@@ -68,7 +73,7 @@ class EdgeCircuit:
         for name, edges in self.classes.items():
             lines.append((name, str(edges)))
             loose -= edges
-        return write_listing(self.own_scope, lines + [("", edge) for edge in loose.names()])
+        return write_listing(self.made, lines + [("", edge) for edge in loose.names()])
 
 
 def node_circuit(listing: Listing) -> Circuit:
@@ -82,7 +87,7 @@ def node_circuit(listing: Listing) -> Circuit:
             raise InputError(f"{node} is in two classes, {quote(class_of[node])} and {quote(wanted)}")
         if len(class_of) > MAX_NODES:
             raise InputError(f"the circuit is over the limit of {MAX_NODES:,} nodes")
-    return Circuit(class_of, listing.scope)
+    return Circuit(class_of, listing.made)
 
 
 def edge_circuit(listing: Listing, graph: Graph) -> EdgeCircuit:
@@ -96,7 +101,7 @@ def edge_circuit(listing: Listing, graph: Graph) -> EdgeCircuit:
             raise InputError(f"{word} is in two classes, {quote(class_of[edge])} and {quote(name)}")
         members.setdefault(name, []).append(edge)
     classes = {name: Edges.of(graph, found) for name, found in members.items()}
-    return EdgeCircuit(Edges.of(graph, edges), classes, listing.scope)
+    return EdgeCircuit(Edges.of(graph, edges), classes, listing.made)
 
 
 def _covers(

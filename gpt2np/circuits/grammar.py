@@ -1,30 +1,44 @@
-"""The layout of a circuit's text: comments, a scope, and words in classes. No word is ever dropped."""
+"""The layout of a circuit's text: comments, how it was made, and words in classes. No word is dropped."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpt2np.circuits.nodes import could_be_a_score, is_number, require_no_scores, words_of
+from gpt2np.circuits.made import FACTS, Made
+from gpt2np.circuits.nodes import could_be_a_score, is_number, parse_unit, require_no_scores, words_of
 from gpt2np.errors import InputError, quote
-
-SCOPE = "scope"  # the one name before a colon that is not a class
 
 # Anything that could be a node or an edge, even a misspelt one.
 _MEMBER = re.compile(
     r"@|->|\N{RIGHTWARDS ARROW}|[0-9]\.[0-9]|[LA][0-9]+\.?H[0-9*]|\b(?:MLP|M|RESID|ATTN)[0-9]+\b",
     re.IGNORECASE,
 )
-_SCOPE_OF_FORMAT_1 = re.compile(r"# Found in the scope (\S+), under \w+\.")
+# The first line of a search's circuit.txt, in run folders of formats 1 and 2.
+_FOUND = re.compile(r"# Found (?:in the scope (\S+), )?under (zero|mean|resample)\.")
 
 
 class Listing(NamedTuple):
     members: list[tuple[str, str]]  # each word, after its class or ""
-    scope: str | None
+    made: Made
 
 
-def write_listing(scope: str | None, lines: Iterable[tuple[str, str]]) -> str:
-    named = [(SCOPE, scope), *lines] if scope else lines
-    return "".join(f"{name}: {words}\n" if name else f"{words}\n" for name, words in named)
+def write_listing(made: Made, lines: Iterable[tuple[str, str]]) -> str:
+    return "".join(f"{name}: {words}\n" if name else f"{words}\n" for name, words in (*made.lines(), *lines))
+
+
+def _is_member(word: str) -> bool:
+    try:
+        return "->" in word or bool(parse_unit(word.partition("@")[0]))
+    except InputError:
+        return False
+
+
+def _is_fact(name: str, words: list[str]) -> bool:
+    """`bos: true` is a fact, and `bos: L0H1@BOS` a class. A scope may list nodes, so it is never a class."""
+    if name.lower() == "scope":
+        return True
+    return name.lower() in FACTS and not all(_is_member(word) for word in words)
 
 
 def read_listing(text: str) -> Listing:
@@ -40,15 +54,18 @@ def read_listing(text: str) -> Listing:
             elif name:
                 heading = name
 
-    scopes = {",".join(words) for name, words in groups if name.lower() == SCOPE}
-    if len(scopes) > 1:
-        raise InputError(f"a circuit has one scope, and this gives {' and '.join(sorted(scopes))}")
-    if not scopes and (stored := _SCOPE_OF_FORMAT_1.match(text)):
-        scopes = {stored[1]}
-    groups = [(name, words) for name, words in groups if name.lower() != SCOPE]
+    facts: dict[str, list[str]] = {}
+    for name, words in groups:
+        if _is_fact(name, words) and (first := facts.setdefault(name.lower(), words)) != words:
+            both = " and ".join(quote(" ".join(each)) for each in (first, words))
+            raise InputError(f"a circuit has one {name.lower()}, and this gives {both}")
+    made = Made.from_lines(facts)
+    if found := _FOUND.match(text):
+        made = made.filled_from(Made(scope=found[1], replace=found[2]))
+    groups = [(name, words) for name, words in groups if not _is_fact(name, words)]
     require_no_scores([words for _, words in groups])
     _require_no_table(groups)
-    return Listing([(name, word) for name, words in groups for word in words], min(scopes, default=None))
+    return Listing([(name, word) for name, words in groups for word in words], made)
 
 
 def _groups(line: str) -> list[tuple[str, list[str]]]:
@@ -68,6 +85,8 @@ def _groups(line: str) -> list[tuple[str, list[str]]]:
             raise InputError(f"the class {quote(name)} is empty; a class name cannot hold a colon")
         groups.append((name, words_of(members)))
         name = " ".join(following.split())
+        if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+            raise InputError(f"the class name {quote(name)} holds a control character")
     return [*groups, (name, words_of(last))]
 
 

@@ -1,6 +1,6 @@
 """The JSON of EAP-IG (Hanna et al. 2024), which MIB uses too: `cfg`, `nodes` and `edges`.
 
-That library reads no other keys, so ours can add two: `gpt2np`, with the scope and BOS, and in an edge
+That library reads no other keys, so ours can add two: `gpt2np`, with how it was made, and in an edge
 that has positions, `at`, with a score and a mark for each.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.edge_text import parse_edge
 from gpt2np.circuits.edges import Edge, Edges, Graph
+from gpt2np.circuits.made import Made
 from gpt2np.circuits.ranking import Ranking
 from gpt2np.errors import InputError, quote
 
@@ -97,6 +98,15 @@ def _entry(word: str, entry: Any) -> tuple[float, bool]:
     return float(score), bool(chosen)
 
 
+def _made(document: dict[str, Any]) -> Made:
+    if "gpt2np" not in document:
+        return Made(bos=True)  # EAP-IG always adds it
+    try:
+        return Made.from_json(document["gpt2np"])
+    except InputError as error:
+        raise InputError(f"in its entry gpt2np, {error}") from None
+
+
 def _ranking(document: dict[str, Any], graph: Graph, name: str) -> Ranking:
     entries: dict[Edge, tuple[float, bool]] = {}
     for key, whole in document["edges"].items():
@@ -110,13 +120,10 @@ def _ranking(document: dict[str, Any], graph: Graph, name: str) -> Ranking:
             entries[edge] = _entry(word, entry)
     if not entries:
         raise InputError("it lists no edges")
-    ours = document.get("gpt2np", {})
-    if not isinstance(ours, dict) or not isinstance(ours.get("scope"), str | None):
-        raise InputError("its entry gpt2np is damaged")
     edges = Edges.of(graph, entries)
     scores, chosen = np.array([entries[edge] for edge in edges]).T
     marked = edges.take(np.flatnonzero(chosen))
-    return Ranking(edges, scores, marked, ours.get("scope"), bool(ours.get("bos", True)), name)
+    return Ranking(edges, scores, marked, _made(document), name)
 
 
 def _their_name(ours: str) -> str:
@@ -148,7 +155,7 @@ def graph_json(ranking: Ranking, config: Config) -> str:
     nodes = {name: {"in_graph": index in used} for index, name in enumerate(senders)}
     document = {
         "cfg": _cfg(config),
-        "gpt2np": {"scope": ranking.scope, "bos": ranking.bos},
+        "gpt2np": ranking.made.as_json(),
         "nodes": nodes | {"logits": {"in_graph": True}},
         "edges": edges,
     }

@@ -1,10 +1,11 @@
 """Edges with scores, as a graph file or a sweep gives them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gpt2np.circuits.edges import Edge, Edges
+from gpt2np.circuits.made import Made
 from gpt2np.errors import InputError
 
 
@@ -13,9 +14,12 @@ class Ranking:
     edges: Edges
     scores: np.ndarray  # in the order of `edges`; positive where the edge helps, NaN where none is given
     chosen: Edges  # those that the file marks as its circuit
-    scope: str | None = None  # None for all edges
-    bos: bool = True  # whether its prompts began with BOS, as EAP-IG's always do
+    made: Made = field(default_factory=Made)
     name: str = "the ranking"  # for messages
+
+    @property
+    def scope(self) -> str:
+        return self.made.scope or "edges"
 
     def require_scores(self) -> None:
         if np.isnan(self.scores).any():
@@ -52,14 +56,3 @@ class Ranking:
             raise InputError(f"{self.name} scores {outside.take([0])}, which is not an edge of its scope")
         given = self.by_edge()
         return replace(self, edges=scope, scores=np.array([given.get(edge, 0.0) for edge in scope]))
-
-    def bos_notice(self, bos: bool) -> str | None:
-        """What to say where the prompts differ in BOS from those that the scores came from."""
-        if self.bos and not bos:
-            return (
-                "These prompts have no BOS token, but the graph was scored with one: EAP-IG and MIB always "
-                "add it. To match, add --bos."
-            )
-        if bos and not self.bos:
-            return "These prompts have a BOS token, but the graph was scored without one."
-        return None

@@ -1,25 +1,31 @@
 """Circuits and rankings from wherever users have them: a name, text, a file or a run folder."""
 
+import json
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 from gpt2np.checkpoint.config import Config
+from gpt2np.checkpoint.files import Identity
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit, edge_circuit, node_circuit
 from gpt2np.circuits.edge_text import is_edge
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.grammar import read_listing
 from gpt2np.circuits.graph_file import GRAPH_FILE, parse_graph, refuse_pickle
+from gpt2np.circuits.made import GPT2_SMALL, Made, ModelName
 from gpt2np.circuits.nodes import Node
 from gpt2np.circuits.ranking import Ranking
 from gpt2np.errors import InputError
 from gpt2np.prompts.files import read_text
+from gpt2np.run_files import INFO, require_unchanged, verified_run
 
 CircuitSource = str | os.PathLike[str] | Circuit | EdgeCircuit | Edges | Ranking | Iterable[str | Node]
 
-# The first two are from Wang et al. (2022).
+# The first two are from Wang et al. (2022). All three were found in GPT-2 small, under the mean.
+_BUILT_IN_FACTS = f"replace: mean\nmodel: {GPT2_SMALL}\n"
 BUILT_IN = {
     "ioi": """
         scope: heads
@@ -76,7 +82,7 @@ def read_circuits(
 def _chosen(ranking: Ranking, top: int | None) -> EdgeCircuit:
     if top is None and not ranking.chosen:
         raise InputError(f"{ranking.name} marks no edge as in_graph. Take its strongest with --top N")
-    return EdgeCircuit(ranking.chosen if top is None else ranking.top(top), {}, ranking.scope, ranking)
+    return EdgeCircuit(ranking.chosen if top is None else ranking.top(top), {}, ranking.made)
 
 
 def read_ranking(source: str | os.PathLike[str] | Ranking, config: Config) -> Ranking:
@@ -100,11 +106,11 @@ def _read(source: CircuitSource, config: Config | None, ranked: bool) -> Circuit
             raise InputError(f"these edges are for another model: {source.edges.graph}")
         return source
     if isinstance(source, os.PathLike):
-        return _from_file(Path(source), config, ranked)
+        return _from_file(Path(source).expanduser(), config, ranked)
     if not isinstance(source, str):
         return _from_text("\n".join(map(str, source)), config)
     if source.lower() in BUILT_IN:
-        return _from_text(BUILT_IN[source.lower()], config)
+        return _from_text(_BUILT_IN_FACTS + BUILT_IN[source.lower()], config)
     if os.path.isfile(path := os.path.expanduser(source)):
         return _from_file(Path(path), config, ranked)
     try:
@@ -119,25 +125,47 @@ def _read(source: CircuitSource, config: Config | None, ranked: bool) -> Circuit
         ) from None
 
 
-def _from_folder(folder: Path, config: Config | None, ranked: bool) -> Circuit | EdgeCircuit | Ranking:
+def _file_of(folder: Path, ranked: bool) -> Path:
+    verified_run(folder)
     names = [GRAPH_FILE] if ranked else ["circuit.txt", GRAPH_FILE]
-    held = [_from_file(folder / name, config, ranked) for name in names if (folder / name).is_file()]
-    match held:
-        case []:
-            raise InputError(f"the folder {folder} has no {' or '.join(names)}; a sweep of edges writes one")
-        case [EdgeCircuit() as circuit, Ranking() as ranking]:  # only the graph says whether BOS was used
-            return replace(circuit, ranking=ranking)
-    return held[0]
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"the folder {folder} has no {' or '.join(names)}; a sweep of edges writes one")
 
 
 def _from_file(path: Path, config: Config | None, ranked: bool) -> Circuit | EdgeCircuit | Ranking:
     if path.is_dir():
-        return _from_folder(path, config, ranked)
+        path = _file_of(path, ranked)
     refuse_pickle(path)
-    text = read_text(path)
+    run, text = verified_run(path), read_text(path)
+    if run and run["format"] == 1:  # it had no scope line, so a class could have that name
+        text = re.sub(r"(?im)^scope:", "scope class:", text)
+    found: Circuit | EdgeCircuit | Ranking
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
-        return parse_graph(text, str(path), _needed(config))
-    return _from_text(text, config)
+        found = parse_graph(text, str(path), _needed(config))
+    else:
+        found = _from_text(text, config)
+    if run and found.made.model is None:
+        return replace(found, made=_made_by_run(path.parent, run).filled_from(found.made))
+    return found
+
+
+def _made_by_run(folder: Path, info: dict[str, Any]) -> Made:
+    """In formats 1 and 2, only the run's records say how its circuit was made."""
+    try:
+        settings, model = info["settings"], info["model"]
+        require_unchanged(folder, {"prompts.jsonl": info["files"]["prompts.jsonl"]})
+        with (folder / "prompts.jsonl").open("rb") as lines:
+            bos = {json.loads(line)["bos"] for line in lines}
+        return Made(
+            scope=settings["scopes"][0] if info["format"] == 1 else None,
+            replace=settings["replacements"][0] if len(settings["replacements"]) == 1 else None,
+            model=ModelName.of(Identity(model["name"], model["revision"], model["sha256"])),
+            bos=bos.pop() if len(bos) == 1 else None,
+        )
+    except (LookupError, TypeError) as error:
+        raise InputError(f"{folder / INFO} is malformed ({error!r})") from None
 
 
 def _from_text(text: str, config: Config | None) -> Circuit | EdgeCircuit:

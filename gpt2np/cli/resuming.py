@@ -1,5 +1,6 @@
 """Resuming a run: its recorded command is run again on its saved inputs, and finished tasks are skipped."""
 
+import dataclasses
 import os
 import shlex
 from collections.abc import Callable
@@ -76,6 +77,8 @@ def _continue(unfinished: Unfinished, model: Any, metric: Any, options: Record) 
     elif isinstance(model, str | os.PathLike):
         model = gpt2np.load(model, options["threads"])
     require_same(model, identity)
+    # The run has already chosen this model, and keeps the name by which it knew it.
+    model = dataclasses.replace(model, identity=identity, named=True)
     return analysis(model, **arguments, **options, out=unfinished)
 
 

@@ -43,6 +43,8 @@ class _Command(click.Command):
         for flag, count in Counter(given).items():
             if count > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag):
                 raise InputError(f"{flag.opts[0]} is given {count} times, and takes one value")
+            if flag.secondary_opts and {*flag.opts, *flag.secondary_opts} <= set(args):
+                raise InputError(f"give {flag.opts[0]} or {flag.secondary_opts[0]}, not both")
         return super().parse_args(ctx, args)
 
 
@@ -150,7 +152,11 @@ prompt_options = options(
     click.option(
         "--reference", metavar="FILE", help="Prompts to take means over. Default: the corrupt column."
     ),
-    click.option("--bos", is_flag=True, help="Begin every prompt with <|endoftext|>."),
+    click.option(
+        "--bos/--no-bos",
+        default=None,
+        help="Whether every prompt begins with <|endoftext|>. Default: as the circuit was made, else not.",
+    ),
     click.option(
         "--metric",
         metavar="NAME",

@@ -39,9 +39,11 @@ def prompts(
     seed: int,
     metric: str | None,
     threads: int | None,
+    bos: bool | None,
     **reading: Any,
 ) -> None:
     """Show tokens, positions and pools, and list every bad row. Needs no weights."""
+    from gpt2np.analysis.carried import require_no_bos
     from gpt2np.findings.preview import preview
     from gpt2np.prompts.reading import read_with_references
 
@@ -51,8 +53,10 @@ def prompts(
     tokenizer = gpt2np.load_tokenizer(model)
     source = prompt_source(prompts, task, samples, seed, tokenizer)
     found, references = read_with_references(
-        source, reference, tokenizer, samples=samples, metric=metric, **reading
+        source, reference, tokenizer, samples=samples, metric=metric, bos=bool(bos), **reading
     )
+    if bos is False:
+        require_no_bos(found, bos)
     most = None if show_all else PROMPTS_SHOWN
     say(as_text(preview(found, references, tokenizer, metric, most, reading["skip_bad_rows"])))
 

@@ -31,6 +31,7 @@ class GPT2:
     tokenizer: Tokenizer = field(repr=False)
     threads: int | None = None  # for any call that names no number of its own
     location: str = field(default="", repr=False)  # where `load` found it, for workers and resumed runs
+    named: bool = field(default=False, repr=False)  # `load` was told which model, as by --model
 
     def start(
         self,

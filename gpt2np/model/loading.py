@@ -34,7 +34,7 @@ def load_gpt2(model: str | os.PathLike[str] | None, threads: int | None) -> "GPT
         identity = found.identity(tokenizer.sha256 | hashing.result())
         reuse_freed_arrays()
         weights = assemble(reading.result(), tokenizer.config)
-        return GPT2(identity, tokenizer.config, weights, tokenizer, threads, found.location)
+        return GPT2(identity, tokenizer.config, weights, tokenizer, threads, found.location, bool(model))
 
 
 def require_same(model: "GPT2", identity: Identity) -> None:
