@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import socket
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -51,6 +52,9 @@ class Hub(BaseHTTPRequestHandler):
         status = fault if isinstance(fault, int) else 404 if missing else 200
         if fault == "gated":
             status = 403
+        if refused := bool(self.server.refusals[self.command, name]):
+            self.server.refusals[self.command, name] -= 1
+            status = 404
         etag = hashlib.sha256(body).hexdigest()
         if fault == "newer hashes" and name.startswith("model"):
             etag = hf_xet.hash_files([str(path)])[0].hash
@@ -64,7 +68,9 @@ class Hub(BaseHTTPRequestHandler):
         }
         if fault == "gated":
             headers["X-Error-Code"] = "GatedRepo"
-        elif status == 404 and fault != "newer hashes":  # that one also answers tersely, as mirrors do
+        elif status == 404 and (fault == "newer hashes" or (refused and self.command == "HEAD")):
+            del headers["X-Repo-Commit"]  # a terse answer, as mirrors and proxies give
+        elif status == 404:
             headers["X-Error-Code"] = "EntryNotFound"
         for key, value in headers.items():
             self.send_header(key, str(value))
@@ -91,7 +97,8 @@ class Hub(BaseHTTPRequestHandler):
 def serving(folder, fault):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, server.fault, server.requests, server.finished = folder, fault, 0, threading.Event()
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.refusals = Counter()  # how many 404s are still to come, by method and file
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield server
         finally:
@@ -146,17 +153,49 @@ def test_a_fault_ends_with_its_cause_and_next_step_and_leaves_nothing_trusted(ou
     assert (cached.stdout, requests) == (healthy.stdout, 0)
 
 
-def test_an_old_checkpoint_under_the_hubs_newer_hashes_arrives_whole_and_stays_cached(tiny_folder, tmp_path):
-    (folder := tmp_path / "old").mkdir()
+@pytest.fixture(scope="module")
+def old_checkpoint(tiny_folder, tmp_path_factory):
+    """Its folder, and its hashes. One of its optional files changes its token ids."""
+    folder = tmp_path_factory.mktemp("old")
     write(folder, {"added_tokens.json": {"<pad>": 50257}}, "vocab.json")
     shutil.copyfile(tiny_folder / "model.safetensors", folder / "model.safetensors")
-    hashes = gpt2np.fetch_weights(folder).sha256
+    return folder, gpt2np.fetch_weights(folder).sha256
+
+
+def test_an_old_checkpoint_under_the_hubs_newer_hashes_arrives_whole_and_stays_cached(
+    old_checkpoint, tmp_path
+):
+    folder, hashes = old_checkpoint
     with serving(folder, "newer hashes") as server:
         first = fetch(tmp_path, server.server_port)
         server.requests = 0
         assert (fetch(tmp_path, server.server_port).stdout, server.requests) == (first.stdout, 0)
     assert len(hashes) == 5
     assert all(sha256 in first.stdout for sha256 in hashes.values()), first.stderr
+    assert list(tmp_path.rglob(".no_exist")) == []  # other libraries would believe it
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_one_stray_404_never_drops_a_file_that_changes_token_ids(method, old_checkpoint, tmp_path):
+    folder, hashes = old_checkpoint
+    with serving(folder, None) as server:
+        server.refusals[method, "added_tokens.json"] = 1
+        done = fetch(tmp_path, server.server_port)
+        assert server.refusals.total() == 0
+        if method == "GET":
+            assert (done.returncode, "cannot download added_tokens.json" in done.stderr) == (2, True)
+            done = fetch(tmp_path, server.server_port)
+    assert hashes["added_tokens.json"] in done.stdout
+    assert list(tmp_path.rglob(".no_exist/*/added_tokens.json")) == []
+
+
+def test_a_file_that_one_mirror_lacks_is_still_asked_of_another(old_checkpoint, tmp_path):
+    folder, hashes = old_checkpoint
+    with serving(folder, None) as partial, serving(folder, None) as whole:
+        partial.refusals["HEAD", "added_tokens.json"] = 99
+        without = fetch(tmp_path, partial.server_port)
+        assert (without.returncode, hashes["added_tokens.json"] in without.stdout) == (0, False)
+        assert hashes["added_tokens.json"] in fetch(tmp_path, whole.server_port).stdout
 
 
 def test_offline_mode_is_named_and_the_copy_that_transformers_cached_is_used(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants, hf_hub_download
-from huggingface_hub.errors import GatedRepoError
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 from huggingface_hub.utils import tqdm
 
 from gpt2np.checkpoint.files import CONFIG, OFFLINE_ADVICE
@@ -17,7 +17,7 @@ from gpt2np.errors import InputError
 NEXT_STEPS = {
     401: "Check the model's name; a private model needs HF_TOKEN.",
     403: "Access was denied: check the model's name, HF_TOKEN and any proxy.",
-    404: "Check the model's name and revision.",
+    404: "Check the model's name and revision, and try again.",
     429: "The hub is limiting requests: wait a few minutes and try again.",
 }
 
@@ -43,6 +43,19 @@ def _root_cause(error: BaseException) -> BaseException:
     while error.__cause__ is not None and _status(error) is None:
         error = error.__cause__
     return error
+
+
+def _says_absent(error: Any) -> bool:
+    """Whether the server denies having the file.
+
+    The client asks for a file's details (HEAD) and then for its content (GET). A 404 for the content is a
+    failed download, since the server has just said that the file exists.
+    """
+    return (
+        _status(error) == 404
+        and error.response.request.method == "HEAD"
+        and not isinstance(error, RepositoryNotFoundError | RevisionNotFoundError)
+    )
 
 
 def _explain(error: BaseException, repo: str) -> str:
@@ -73,12 +86,14 @@ def download(repo: str, name: str, revision: str) -> Path | None:
     options: dict[str, Any] = {}
     if "tqdm_class" in inspect.signature(hf_hub_download).parameters:  # older clients give up by themselves
         options["tqdm_class"] = _Progress
-    try:
-        return Path(hf_hub_download(repo, name, revision=revision, **options))
-    except Exception as error:  # httpx's errors are not OSErrors
-        # A mirror's 404 may not say what is missing. Once the config has come, it can only be this file.
-        if _status(_root_cause(error)) == 404 and name != CONFIG:
-            return None
-        raise InputError(
-            f"cannot download {name} of {repo}: {_explain(error, repo)} {OFFLINE_ADVICE}"
-        ) from None
+    # A missing file can change token ids, and a proxy's passing fault can look like one. So ask twice.
+    for _ in range(2):
+        try:
+            return Path(hf_hub_download(repo, name, revision=revision, **options))
+        except Exception as error:  # httpx's errors are not OSErrors
+            # A mirror's 404 may not say what is missing. Once the config has come, it can only be this file.
+            if name == CONFIG or not _says_absent(_root_cause(error)):
+                raise InputError(
+                    f"cannot download {name} of {repo}: {_explain(error, repo)} {OFFLINE_ADVICE}"
+                ) from None
+    return None

@@ -1,5 +1,6 @@
 """Checkpoints by hub name. Files that are in the Hugging Face cache are used with no connection tried."""
 
+import hashlib
 import os
 import re
 from contextlib import suppress
@@ -22,10 +23,20 @@ def _cache_folder(name: str) -> Path:
     return Path(constants.HF_HUB_CACHE, "models--" + name.replace("/", "--"))
 
 
+def _absent_from_server() -> str:
+    """Our record of the files that this server lacks, as a folder in a model's cache.
+
+    The hub client keeps such a record, `.no_exist`, but only of answers that name the commit, as many
+    mirrors' do not. Other libraries trust that record, so we never write to it.
+    """
+    return f".gpt2np_absent/{hashlib.sha256(constants.ENDPOINT.encode()).hexdigest()[:16]}"
+
+
 class _Repo:
     """One revision of a hub repository, and those of its files that have been fetched.
 
-    It reads the cache's documented layout, since importing the client takes a tenth of a second.
+    It reads the cache's documented layout. The client's `try_to_load_from_cache` would add a tenth of a
+    second of imports to every load, and calls a file absent even after it has been downloaded.
     """
 
     def __init__(self, name: str, revision: str) -> None:
@@ -72,12 +83,13 @@ class _Repo:
         return path
 
     def fetch_optional(self, file: str) -> Path | None:
-        """The cache also records what a commit lacks, so that the hub is asked only once."""
-        if not self.cached(file) and self.cached(file, under=".no_exist"):
+        """The cache also records what a commit lacks, so that later loads need no connection."""
+        records = (".no_exist", _absent_from_server())
+        if not self.cached(file) and any(self.cached(file, under=record) for record in records):
             return None
         path = self.fetch(file)
-        if path is None:  # the client records this itself only if the server names the commit
-            record = _cache_folder(self.name) / ".no_exist" / self.revision / file
+        if path is None and not self.cached(file, under=".no_exist"):
+            record = _cache_folder(self.name) / _absent_from_server() / self.revision / file
             with suppress(OSError):
                 record.parent.mkdir(parents=True, exist_ok=True)
                 record.touch()
