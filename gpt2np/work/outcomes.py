@@ -1,40 +1,34 @@
 """A task's arrays as bytes, for a file or the network. They are never a pickle, so reading them runs no code.
 
-The bytes are a SHA-256, a line of JSON with each array's name, type and shape, and then the arrays.
+The bytes are a SHA-256, and then the arrays in the safetensors format.
 """
 
 import hashlib
-import json
-import math
 
 import numpy as np
+from safetensors.numpy import load, save
 
 Arrays = dict[str, np.ndarray]
 HASH_BYTES = 32
 
 
-def pack(task: str, outcome: Arrays) -> bytes:
-    """The hash covers the task's name too, so that one task's outcome cannot pass for another's."""
-    header = json.dumps([(name, array.dtype.str, array.shape) for name, array in outcome.items()])
-    parts: list[bytes | memoryview] = [
-        f"{header}\n".encode(),
-        *(array.ravel().data for array in outcome.values()),
-    ]
+def _hash(task: str, content: bytes) -> bytes:
+    """It covers the task's name too, so that one task's outcome cannot pass for another's."""
     digest = hashlib.sha256(task.encode())
-    for part in parts:
-        digest.update(part)
-    return b"".join([digest.digest(), *parts])
+    digest.update(content)
+    return digest.digest()
+
+
+def pack(task: str, outcome: Arrays) -> bytes:
+    # safetensors assumes C order, and forgets the order of the names, which is that of a table's columns.
+    numbered = enumerate(outcome.items())
+    content = save({f"{place:06} {name}": np.asarray(array, order="C") for place, (name, array) in numbered})
+    return _hash(task, content) + content
 
 
 def unpack(task: str, packed: bytes) -> Arrays:
     """Raises ValueError for bytes that are torn, damaged or another task's."""
-    digest = hashlib.sha256(task.encode())
-    digest.update(memoryview(packed)[HASH_BYTES:])
-    if digest.digest() != packed[:HASH_BYTES]:
+    content = packed[HASH_BYTES:]
+    if _hash(task, content) != packed[:HASH_BYTES]:
         raise ValueError(f"this is not the whole outcome of the task {task}")
-    outcome = {}
-    offset = packed.index(b"\n", HASH_BYTES) + 1
-    for name, dtype, shape in json.loads(packed[HASH_BYTES:offset]):
-        outcome[name] = np.frombuffer(packed, dtype, math.prod(shape), offset).reshape(shape).copy()
-        offset += outcome[name].nbytes
-    return outcome
+    return {key.partition(" ")[2]: array for key, array in sorted(load(content).items())}
