@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 MAX_THREADS = 1024
-MAX_DEFAULT_THREADS = 32  # each holds about 100 MB of work, and they all share Python's one lock
+MAX_DEFAULT_THREADS = 32  # each holds a task's arrays, and they all share Python's one lock
 MAX_BLAS_CALLERS = 64  # NumPy's OpenBLAS is built for this many, and aborts when it runs out of buffers
 _worker = threading.local()
 

@@ -9,9 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gpt2np.cores import map_over_cores, thread_count
+from gpt2np.cores import blas, map_over_cores, thread_count
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
+from gpt2np.model.memory import return_freed_memory
 from gpt2np.work.connecting import connect
 from gpt2np.work.executors import Connection, Elsewhere
 from gpt2np.work.outcomes import Arrays as Arrays
@@ -54,6 +55,7 @@ class Workers:
         if self._connection is not None:
             self._connection.close()
         self._connection = self.store = None
+        return_freed_memory()
 
     def map(self, tasks: Sequence[Task]) -> Iterator[Arrays]:
         """Their outcomes, in order. Each is saved when it is ready, which may be earlier."""
@@ -111,12 +113,15 @@ class Workers:
                     self.store.save(tasks[index].name, packed)
 
         try:
-            for wanted in range(len(tasks)):
-                send()
-                while wanted not in ready:
-                    receive()
+            # Each task limits BLAS to one thread. If the executor's workers are threads of this process,
+            # that limit binds the caller too, so it is set here first and lifted afterwards.
+            with blas().limit(limits=1):
+                for wanted in range(len(tasks)):
                     send()
-                yield ready.pop(wanted)
+                    while wanted not in ready:
+                        receive()
+                        send()
+                    yield ready.pop(wanted)
         finally:
             for future in running:
                 future.cancel()
