@@ -2,12 +2,15 @@
 
 import errno
 import json
+import os
 import pickle
 import shlex
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,10 +20,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_equal
 
 import gpt2np
-from gpt2np import InputError, report
+from gpt2np import InputError, renaming, report
 from gpt2np.analysis import edge_learning
 from gpt2np.runs import unfinished
 from gpt2np.runs.kinds import KINDS
+from gpt2np.runs.lock import Lock
 from gpt2np.work.outcomes import pack, unpack
 from gpt2np.work.store import TaskStore
 from tests.kills import SHORT_LEARNING
@@ -291,15 +295,92 @@ def test_a_folder_has_one_writer_at_a_time(stopped, tiny, monkeypatch):
     assert ["still going" in refusal for refusal in refusals] == [True, True]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="imitates flock")
-def test_a_file_system_without_locks_takes_a_run_but_no_resume(tiny, tmp_path, saves, monkeypatch):
+@pytest.mark.skipif(sys.platform == "win32", reason="takes a POSIX lock")
+def test_the_lock_is_a_record_lock_and_outlasts_a_refusal_in_its_own_process(tmp_path):
+    def taken():
+        attempt = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+        return "BlockingIOError" in python("-c", attempt, tmp_path / "lock").stderr
+
+    (tmp_path / "alias").symlink_to(tmp_path)
+    lock = Lock(tmp_path / "lock")
+    with pytest.raises(BlockingIOError):
+        Lock(tmp_path / "alias" / "lock")
+    assert taken()
+    lock.release()
+    assert not taken()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="imitates lockf")
+def test_a_run_resumes_on_a_file_system_without_locks(tiny, tmp_path, saves, monkeypatch):
     def no_locks(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
-    monkeypatch.setattr("fcntl.flock", no_locks)
+    monkeypatch.setattr("fcntl.lockf", no_locks)
     stop(saves, tiny, tmp_path)
-    with pytest.raises(InputError, match="has no locks"):
-        gpt2np.resume(tmp_path, tiny)
+    assert_same_run(gpt2np.resume(tmp_path, tiny), small_audit(tiny, None))
+
+
+@pytest.mark.parametrize("later_run_ends", [True, False])
+def test_where_locks_hold_on_one_machine_only_the_later_run_takes_over(
+    later_run_ends, tiny, tmp_path, saves, monkeypatch
+):
+    left_by_later_run, save = [], TaskStore.save
+
+    def meanwhile(store, name, packed):
+        monkeypatch.setattr(TaskStore, "save", save)
+        saves.fault = None if later_run_ends else KeyboardInterrupt()
+        with suppress(KeyboardInterrupt):
+            gpt2np.resume(tmp_path, tiny, threads=1)
+        saves.fault = None
+        left_by_later_run.append((tmp_path / "run.json").read_bytes())
+        save(store, name, packed)
+
+    monkeypatch.setattr(unfinished, "Lock", lambda _: SimpleNamespace(release=lambda: None))
+    monkeypatch.setattr(TaskStore, "save", meanwhile)
+    with pytest.raises(InputError, match="another process has resumed the run"):
+        small_audit(tiny, tmp_path)
+    assert left_by_later_run == [(tmp_path / "run.json").read_bytes()]
+    assert (tmp_path / "summary.json").exists() == later_run_ends
+    assert_same_run(gpt2np.resume(tmp_path, tiny), small_audit(tiny, None))
+
+
+@pytest.fixture
+def open_elsewhere(monkeypatch):
+    """As on Windows: nothing can be renamed to a path for which `open_elsewhere.holds` is true."""
+    reader, replace = SimpleNamespace(holds=lambda path: False), os.replace
+
+    def refusing(source, target):
+        if reader.holds(Path(target)):
+            raise PermissionError(errno.EACCES, "Access is denied", str(target))
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", refusing)
+    monkeypatch.setattr(renaming, "SECONDS_BETWEEN_TRIES", 0)
+    return reader
+
+
+def test_a_rename_waits_for_a_reader_but_not_for_ever(open_elsewhere, tmp_path):
+    new, old = tmp_path / "new", tmp_path / "old"
+    new.write_text("new")
+    old.write_text("old")
+    open_elsewhere.holds = lambda _: True
+    with pytest.raises(PermissionError):
+        renaming.replace_when_free(new, old)
+    assert old.read_text() == "old"
+    held = iter([True, True, False])
+    open_elsewhere.holds = lambda _: next(held)
+    renaming.replace_when_free(new, old)
+    assert old.read_text() == "new"
+
+
+def test_a_program_that_holds_run_json_open_during_the_work_stops_nothing(open_elsewhere, tiny, tmp_path):
+    def during_the_work(path):
+        working = (tmp_path / "unfinished").exists() and not (tmp_path / "summary.json").exists()
+        return path.name == "run.json" and working
+
+    open_elsewhere.holds = during_the_work
+    small_audit(tiny, tmp_path)
+    assert_same_run(gpt2np.open_run(tmp_path), small_audit(tiny, None))
 
 
 def test_a_complete_run_is_only_opened(runs, saves):
@@ -371,3 +452,4 @@ def test_any_outcome_reads_back_exactly(outcome):
     assert list(found) == list(outcome)
     for name, array in outcome.items():
         assert_equal(found[name], array, strict=True)
+        assert found[name].flags.writeable

@@ -1,48 +1,47 @@
 """A lock that the system lets go when its process ends, however that happens.
 
-filelock does the same, but importing it would take most of the time that saving a run may cost.
+It is a POSIX record lock (`lockf`), which cluster file systems share between machines. The filelock
+library uses `flock`, which on GPFS holds on one machine only.
 """
 
 import errno
 import os
 import sys
+import threading
 import weakref
 from pathlib import Path
 
-_open: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+# A record lock does not keep out its own process, and is lost when that process closes any handle on the
+# file. So each process lists its locks, by process id (a fork copies the list, but no lock) and real path.
+_held: "weakref.WeakValueDictionary[tuple[int, Path], Lock]" = weakref.WeakValueDictionary()
+_taking = threading.Lock()
 
 
 class Lock:
-    """Raises BlockingIOError if it is taken. `held` is False on a file system that has no locks."""
+    """Raises BlockingIOError if it is taken. On a file system that has no locks, it is always free."""
 
     def __init__(self, path: Path) -> None:
-        self._file = path.open("ab")
-        _open.add(self)
-        self.held = True
-        try:
-            if sys.platform == "win32":
-                import msvcrt
+        self._key = os.getpid(), path.resolve()
+        with _taking:
+            if self._key in _held:
+                raise BlockingIOError
+            self._file = path.open("ab")
+            try:
+                if sys.platform == "win32":
+                    import msvcrt
 
-                msvcrt.locking(self._file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
+                    msvcrt.locking(self._file.fileno(), msvcrt.LK_NBLCK, 1)
+                else:
+                    import fcntl
 
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            self.release()
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                raise BlockingIOError from None
+                    fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno in (errno.EAGAIN, errno.EACCES):
+                    self._file.close()
+                    raise BlockingIOError from None
+            _held[self._key] = self
 
     def release(self) -> None:
-        self._file.close()
-        self.held = False
-
-
-def _forget_in_child() -> None:
-    """A forked worker shares the lock, and would keep it after its parent was killed."""
-    for lock in _open:
-        lock.release()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_forget_in_child)
+        if not self._file.closed:
+            self._file.close()
+            del _held[self._key]

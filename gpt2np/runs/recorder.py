@@ -14,6 +14,7 @@ from importlib import import_module
 from pathlib import Path
 
 from gpt2np.cores import blas
+from gpt2np.errors import InputError
 from gpt2np.folders import can_resume
 from gpt2np.results.data import Record
 from gpt2np.results.folder import FORMAT, begin_folder, finish_folder, write_info
@@ -97,6 +98,8 @@ class Recorder:
         elif out is not None:
             self.folder = begin_folder(out, self.info)
             self.unfinished = Unfinished(self.folder)
+        if self.unfinished:
+            self.unfinished.become_writer()
 
     def _stop(self) -> None:
         """The work has ended, well or badly."""
@@ -104,8 +107,13 @@ class Recorder:
             self.unfinished.lock.release()
 
     def _write(self) -> None:
-        if self.folder:
-            write_info(self.folder, self.info)
+        if not self.unfinished:
+            return
+        if not self.unfinished.is_writer():
+            raise InputError(f"another process has resumed the run in {self.folder}, so this one has stopped")
+        # On Windows a program that keeps run.json open blocks this. The next write will catch up.
+        with suppress(PermissionError):
+            write_info(self.unfinished.run, self.info)
 
     @contextmanager
     def _watching(self, record: Record) -> Iterator[None]:
@@ -116,9 +124,11 @@ class Recorder:
         except BaseException as error:
             status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
             record["status"] = self.info["status"] = status
-            with suppress(OSError):  # on a full disk the folder goes on saying "running"
-                self._write()
-            self._stop()
+            try:
+                with suppress(OSError):  # on a full disk the folder goes on saying "running"
+                    self._write()
+            finally:
+                self._stop()
             if self.folder and can_resume(self.folder):
                 error.add_note(
                     f"The finished work is saved. To continue: gpt2np.resume({str(self.folder)!r})"
@@ -145,6 +155,7 @@ class Recorder:
                 finish_folder(result, self.folder)
         if self.unfinished:
             add_report(result)
-            self.unfinished.remove()
+            if self.unfinished.is_writer():
+                self.unfinished.remove()
         self._stop()
         return result

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,6 +29,7 @@ class Unfinished:
     def __init__(self, run: Path) -> None:
         self.run, self.path = run, run / UNFINISHED
         self.tasks = self.path / "tasks"
+        self._writer, self._token = self.path / "writer", os.urandom(16).hex().encode()
         self.path.mkdir(exist_ok=True)
         try:
             self.lock = Lock(self.path / "lock")
@@ -36,6 +38,19 @@ class Unfinished:
 
     def __fspath__(self) -> str:
         return str(self.run)
+
+    def become_writer(self) -> None:
+        """Some file systems have no locks, or keep them to one machine. There the latest run takes over.
+
+        Each run leaves a token here, and writes results only while the token is still its own.
+        """
+        self._writer.write_bytes(self._token)
+
+    def is_writer(self) -> bool:
+        try:
+            return self._writer.read_bytes() == self._token
+        except FileNotFoundError:  # the run that took over is complete
+            return False
 
     def begin(self, info: Record, files: Mapping[str, str], model_location: str) -> None:
         """`files` are those that the run's command names."""
@@ -52,11 +67,6 @@ class Unfinished:
 
     def read_manifest(self) -> Record:
         """After making sure that this gpt2np would be answering the very question that was asked."""
-        if not self.lock.held:
-            raise InputError(
-                f"the file system of {self.run} has no locks, so a run that is still going could not be "
-                "noticed. Copy the folder to another one, and resume the copy"
-            )
         manifest = read_json_object(self.path / MANIFEST)
         if manifest.get("version") != exact_version():
             raise InputError(
