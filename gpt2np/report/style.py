@@ -53,6 +53,8 @@ def figure(title: str, x: str, y: str, traces: list, height: int = 400) -> go.Fi
         "colorway": PALETTE,
         "hovermode": "closest",
         "hoverlabel": {"align": "left"},
+        # That button would upload the chart, and the prompts in it, to plotly's servers.
+        "modebar": {"remove": ["sendChartToCloud"]},
         "height": height,
     }
     return _titled(go.Figure(traces, layout), title)
