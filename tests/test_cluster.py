@@ -1,12 +1,15 @@
 """The same runs on executors, and on a Dask cluster of real processes on loopback."""
 
+import itertools
+import json
 import multiprocessing
 import os
 import shutil
 import socket
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -140,6 +143,84 @@ def test_workers_that_keep_dying_or_lack_memory_end_the_run_with_the_cause(tiny,
             time.sleep(0.1)
         with patience(1), pytest.raises(InputError, match="near their --memory-limit"):
             small_audit(tiny, None, executor=client)
+
+
+def test_a_stuck_task_ends_the_run_which_names_its_worker_and_resumes(cluster, tiny, tmp_path, monkeypatch):
+    stuck, released, wait = tmp_path / "stuck", tmp_path / "released", executors.wait
+
+    def metric(logits, prompt):
+        while not released.exists():
+            stuck.touch()
+            time.sleep(0.05)
+        return logits[prompt.answers[0]]
+
+    def wait_once_stuck(futures, **options):
+        """However slow the machine, the timeout does not begin before the task does."""
+        while not stuck.exists() and not any(future.done() for future in futures):
+            time.sleep(0.05)
+        return wait(futures, **options)
+
+    monkeypatch.setattr(executors, "wait", wait_once_stuck)
+    monkeypatch.setenv("GPT2NP_TASK_TIMEOUT", "1")
+    options = {"metric": metric, "replace": "zero"}
+    try:
+        with pytest.raises(InputError, match=r"no task has finished for 1 s.*\(tcp://127\.0\.0\.1:\d+"):
+            small_audit(tiny, tmp_path / "run", executor=cluster.address, **options)
+    finally:
+        released.touch()
+    assert_same_run(gpt2np.resume(tmp_path / "run", tiny, metric=metric), small_audit(tiny, None, **options))
+
+
+def test_the_timeout_counts_from_the_last_task_that_finished(tiny, monkeypatch):
+    monkeypatch.setenv("GPT2NP_TASK_TIMEOUT", "3")
+    monkeypatch.setattr(executors, "wait", lambda futures, **_: ([f for f in futures if f.done()], None))
+    connection, stuck, done = executors.Connection(None, tiny), Future(), Future()
+    done.set_result(b"")
+    for futures in ([stuck], [stuck], [stuck, done], [stuck], [stuck]):
+        list(connection.finished(futures))
+    with pytest.raises(InputError, match=r"for 3 s.*Restart the executor"):
+        list(connection.finished([stuck]))
+
+
+@pytest.mark.parametrize("seconds", ["0", "-5", "1h", "nan"])
+def test_a_mistyped_timeout_is_refused_before_a_folder_is_made(seconds, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPT2NP_TASK_TIMEOUT", seconds)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(InputError, match="whole number of seconds"):
+        small_audit(tiny, tmp_path / "run", executor=pool)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_file_left_by_a_dead_scheduler_is_read_again(cluster, tiny, alone, tmp_path, monkeypatch):
+    from gpt2np.work.cluster import read_json_object
+
+    def read_and_then_replaced(file):
+        content = read_json_object(file)
+        shutil.copyfile(cluster.file, file)
+        return content
+
+    monkeypatch.setattr("gpt2np.work.cluster.read_json_object", read_and_then_replaced)
+    monkeypatch.setattr("gpt2np.work.cluster.SECONDS_PER_TRY", 1)
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        (tmp_path / "s.json").write_text(json.dumps({"address": f"tcp://127.0.0.1:{dead.getsockname()[1]}"}))
+        assert_same_run(small_audit(tiny, None, executor=tmp_path / "s.json"), alone)
+
+
+def test_a_scheduler_that_has_a_dead_ones_address_gets_no_task(cluster, tiny, tmp_path, monkeypatch):
+    hurried = SimpleNamespace(monotonic=itertools.count(step=3600).__next__)  # so that one try is made
+    monkeypatch.setattr("gpt2np.work.cluster.time", hurried)
+    (tmp_path / "s.json").write_text(json.dumps({"address": cluster.address, "id": "Scheduler-earlier"}))
+    with pytest.raises(InputError, match="another scheduler now has its address"):
+        small_audit(tiny, None, executor=tmp_path / "s.json")
+
+
+def test_with_certificates_set_up_an_unencrypted_cluster_is_refused(cluster, tiny, alone):
+    with dask.config.set({"distributed.comm.tls.ca-file": "dask.crt"}):
+        for place in (cluster.address, cluster.address.removeprefix("tcp://"), cluster.client):
+            with pytest.raises(InputError, match=r"^Dask is configured for TLS, but .* is not encrypted"):
+                small_audit(tiny, None, executor=place)
+        with dask.config.set({"distributed.comm.require-encryption": False}):
+            assert_same_run(small_audit(tiny, None, executor=cluster.address), alone)
 
 
 # Dask keeps only its last attempt's error, and that attempt may run out of time before it is refused.

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,17 +15,24 @@ import cloudpickle
 import dask.config
 from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker
+from distributed.comm import parse_address
 
 from gpt2np.checkpoint.config import read_json_object
-from gpt2np.errors import InputError, quote
+from gpt2np.errors import InputError, abridge, quote
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.work.executors import Connection
 
 PATIENCE = "distributed.comm.timeouts.connect"  # Dask's own setting; 30 s unless the user has changed it
 LONGER = "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=10m waits longer"
+ENCRYPTION = "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION"
 SECONDS_BETWEEN_COUNTS = 1
+SECONDS_PER_TRY = 5  # of an address from a scheduler's file, before the file is read again
 GRACE = 4  # seconds for Dask to end a wait itself, with a better message
 Answer = TypeVar("Answer")
+
+
+class Unencrypted(InputError):
+    """A scheduler or a worker would talk in the clear, though the user has set up TLS."""
 
 
 def _within(seconds: float, call: Callable[[], Answer]) -> Answer:
@@ -42,13 +49,40 @@ def _within(seconds: float, call: Callable[[], Answer]) -> Answer:
     return answer.result(seconds + GRACE)
 
 
-def _address_in(file: str, patience: float) -> str:
-    """A scheduler that was started a moment ago may not have written its file yet."""
+def _refuse_if_unencrypted(address: str) -> None:
+    """Given certificates, Dask still talks in the clear unless it is also told to require encryption."""
+    required = dask.config.get("distributed.comm.require-encryption")
+    if required is None:
+        required = dask.config.get("distributed.comm.tls.ca-file")
+    if required and parse_address(address)[0] in ("tcp", "ws"):
+        raise Unencrypted(
+            f"Dask is configured for TLS, but {quote(address, 200)} is not encrypted. Start the scheduler "
+            f"and its workers with {ENCRYPTION}=True, and give the scheduler's tls:// address. To do without "
+            "encryption, set that variable to False"
+        )
+
+
+def _connect(address: str, patience: float) -> Client:
+    _refuse_if_unencrypted(address)
+    return _within(patience, lambda: Client(address, timeout=patience, set_as_default=False))
+
+
+def _live_address_in(file: Path, patience: float) -> str:
+    """The file is read until it names a scheduler that answers, and that wrote it.
+
+    A scheduler that has just been started may not have written its file yet. One that was killed leaves
+    its file behind, and its address may have passed to someone else's.
+    """
     deadline = time.monotonic() + patience
     while True:
         try:
-            return str(read_json_object(Path(file))["address"])
-        except InputError:
+            written = read_json_object(file)
+            with closing(_connect(written["address"], min(patience, SECONDS_PER_TRY))) as client:
+                answering = _within(patience, client.scheduler_info)["id"]
+            if answering != written.get("id", answering):
+                raise InputError("the file is out of date, and another scheduler now has its address")
+            return str(written["address"])
+        except (InputError, OSError):
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
@@ -60,8 +94,10 @@ def _client(scheduler: Any, patience: float) -> Client:
         raise InputError(f"{scheduler!r} is not an executor, a Dask client or the address of a scheduler")
     place = os.path.expanduser(scheduler)
     try:
-        address = _address_in(place, patience) if place.endswith(".json") or os.path.isfile(place) else place
-        return _within(patience, lambda: Client(address, timeout=patience, set_as_default=False))
+        is_file = place.endswith(".json") or os.path.isfile(place)
+        return _connect(_live_address_in(Path(place), patience) if is_file else place, patience)
+    except Unencrypted:
+        raise
     except Exception as error:  # each kind of address fails in its own way
         cause = str(error.__cause__ or error).rpartition(">: ")[2] or "it does not answer"
         raise InputError(
@@ -75,22 +111,30 @@ class Cluster(Connection):
         self.patience = parse_timedelta(dask.config.get(PATIENCE))
         self.owned = not isinstance(scheduler, Client)
         self.client = _client(scheduler, self.patience) if self.owned else scheduler
-        super().__init__(self.client.get_executor(pure=False), model)
         self._slots, self._counted = 0, 0.0
         try:
+            super().__init__(self.client.get_executor(pure=False), model)
             self.slots()
         except BaseException:
             self.close()
             raise
 
-    def _workers(self) -> list[dict[str, Any]]:
+    def _ask_scheduler(self, question: Callable[[], Answer]) -> Answer:
         try:
-            found = _within(
-                self.patience, lambda: self.client.sync(self.client.scheduler.identity, n_workers=-1)
-            )
-            return list(found["workers"].values())
+            return _within(self.patience, question)
         except (OSError, AttributeError, RuntimeError):  # the last two once the client has closed itself
             raise InputError("the Dask scheduler has stopped answering") from None
+
+    def _workers(self) -> list[dict[str, Any]]:
+        found = self._ask_scheduler(lambda: self.client.sync(self.client.scheduler.identity, n_workers=-1))
+        for address in (self.client.scheduler.address, *found["workers"]):
+            _refuse_if_unencrypted(address)
+        return list(found["workers"].values())
+
+    def busy_workers(self) -> str:
+        """Dask drops a worker whose heartbeats stop, but they go on while one of its tasks is stuck."""
+        busy = [address for address, tasks in self._ask_scheduler(self.client.processing).items() if tasks]
+        return f"the workers that hold tasks ({abridge(busy)})" if busy else "the cluster"
 
     def slots(self) -> int:
         """Workers come and go. Dask would wait for ever for one, or for a scheduler that hangs."""

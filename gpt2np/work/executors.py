@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gpt2np.checkpoint.fingerprint import fingerprint
-from gpt2np.errors import InputError
+from gpt2np.errors import InputError, quote
 from gpt2np.version import exact_version
 from gpt2np.work.worker import in_memory, run_task
 
@@ -20,6 +20,16 @@ if TYPE_CHECKING:
 # An executor, a Dask client, or the address or the file of a Dask scheduler.
 Elsewhere: TypeAlias = "Executor | Client | str | os.PathLike[str]"
 UNKNOWN_SLOTS = 32
+TIMEOUT_VARIABLE = "GPT2NP_TASK_TIMEOUT"
+# In seconds. Tasks take seconds, but a worker's first one may download the model.
+DEFAULT_TIMEOUT = 1800
+
+
+def _task_timeout() -> int:
+    seconds = os.environ.get(TIMEOUT_VARIABLE, "").strip() or str(DEFAULT_TIMEOUT)
+    if not seconds.isdecimal() or int(seconds) == 0:
+        raise InputError(f"{TIMEOUT_VARIABLE} must be a whole number of seconds from 1, not {quote(seconds)}")
+    return int(seconds)
 
 
 class Connection:
@@ -27,6 +37,9 @@ class Connection:
 
     def __init__(self, executor: Executor, model: "GPT2") -> None:
         self.executor, self.model = executor, model
+        self.timeout = _task_timeout()
+        # Counted wait by wait and not read from a clock, so that a job that was suspended can go on.
+        self._seconds_without_outcome = 0
         in_memory[fingerprint(model.identity.sha256)] = model
 
     def slots(self) -> int:
@@ -51,16 +64,27 @@ class Connection:
 
     def submit(self, task: object) -> Future[bytes]:
         message = self.model.identity, self.model.location, task
+        self._seconds_without_outcome = 0
         with self.explaining_faults():
             return self.executor.submit(run_task, exact_version(), self.pickle(message))
 
     def finished(self, futures: list[Future[bytes]]) -> Iterator[tuple[Future[bytes], bytes]]:
         """Those that are done, after a second at most. A failure comes last, so that the rest are kept."""
         done, _ = wait(futures, timeout=1, return_when=FIRST_COMPLETED)
+        self._seconds_without_outcome = 0 if done else self._seconds_without_outcome + 1
+        if self._seconds_without_outcome >= self.timeout:
+            raise InputError(
+                f"no task has finished for {self.timeout} s, so a worker seems to be stuck. Restart "
+                f"{self.busy_workers()}. If tasks do take that long, set {TIMEOUT_VARIABLE} to more seconds"
+            )
         for future in sorted(done, key=lambda future: future.cancelled() or future.exception() is not None):
             with self.explaining_faults():
                 packed = future.result()
             yield future, packed
+
+    def busy_workers(self) -> str:
+        """For a message."""
+        return "the executor"
 
     def close(self) -> None:
         pass
