@@ -51,7 +51,8 @@ def one(tokenizer, **fields):
 
 AS_SAVED = {
     "byte-order mark": table().encode("utf-8-sig"),
-    "semicolons in Windows-1252": table(delimiter=";").encode("cp1252"),
+    "semicolons": table(delimiter=";").encode(),
+    "UTF-16 with no mark": table().encode("utf-16-le"),
     "tabs in UTF-16": table(delimiter="\t").encode("utf-16"),
     "old Mac line ends": table(lineterminator="\r").encode(),
     "title and empty rows": (

@@ -158,10 +158,22 @@ def test_a_tokenizer_that_alters_a_prompt_is_refused(tmp_path, change):
         ),
     ],
 )
-def test_a_sheet_in_a_national_encoding_gives_its_text_and_shows_it(read, encoding, text):
-    prompts = read(f"prompt,answer,distractor\nplain,a,b\n{text},a,b\n".encode(encoding))
+def test_an_older_encoding_is_never_guessed_and_once_named_shows_its_text(read, encoding, text):
+    content = f"prompt,answer,distractor\nplain,a,b\n{text},a,b\n".encode(encoding)
+    with pytest.raises(InputError, match="not text in utf-8, from line 3 on"):
+        read(content)
+    prompts = read(content, encoding=encoding)
     assert prompts[1].text == text
     assert prompts.reading.first_not_ascii == f"row 3, {text!r}"
+
+
+def test_the_encoding_that_a_message_names_comes_with_the_text_that_it_would_give(read):
+    sheet = "prompt,answer,distractor\nthe caf\u00e9,a,b\n"
+    with pytest.raises(InputError, match=r"--encoding cp1252.*the caf\u00e9"):
+        read(sheet.encode("cp1252"))
+    assert read(sheet.encode("cp1252"), encoding="cp1252") == read(sheet)
+    with pytest.raises(InputError, match=r"--encoding cp1252.*the caf\u017d"):
+        read(sheet.encode("mac_roman"))
 
 
 def test_an_encoding_can_be_given(read):

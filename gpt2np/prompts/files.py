@@ -9,8 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import chardet
-
 from gpt2np.errors import InputError, quote
 from gpt2np.prompts.tables import Row, find_header, refuse_unknown_table, table_rows
 
@@ -30,8 +28,7 @@ class Sheet:
     shared: dict[str, Any] = field(default_factory=dict)  # what stands beside `prompts` in JSON
 
 
-def decode_file(path: Path, encoding: str | None = None) -> tuple[str, str]:
-    """A file's text, and its encoding."""
+def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -39,22 +36,35 @@ def decode_file(path: Path, encoding: str | None = None) -> tuple[str, str]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB")
-    if encoding is None:
-        era = chardet.EncodingEra.MODERN_WEB
-        found = chardet.detect(content, encoding_era=era, max_bytes=MAX_FILE_BYTES, compat_names=False)
-        encoding = found["encoding"] or "utf-8"
+    return content
+
+
+def decode_file(path: Path, encoding: str | None) -> tuple[str, str]:
+    """A file's text, and its encoding: UTF-8, -16 or -32, unless another is named.
+
+    Older encodings are not guessed. The same bytes are valid in many, and a wrong guess changes the tokens.
+    """
+    content = _read_bytes(path)
+    encoding = encoding or json.detect_encoding(content)
     try:
         return content.decode(encoding).removeprefix("\ufeff"), encoding
     except LookupError:
         raise InputError(f"{quote(encoding)} is not an encoding; write, for example, cp1251") from None
-    except UnicodeError:
+    except UnicodeError as error:
+        first = getattr(error, "start", 0)
+        line = len(content[: first + 1].splitlines())
+        nearby = content[max(first - 20, 0) : first + 20].decode("cp1252", "replace")
         raise InputError(
-            f"{path} is not text in {encoding}; save it as CSV UTF-8, or give its --encoding"
+            f"{path} is not text in {encoding}, from line {line} on. Save it as CSV UTF-8, or name its "
+            f"encoding. With --encoding cp1252, which Excel uses in Western Europe and the Americas, "
+            f"that place would read {quote(nearby)}"
         ) from None
 
 
 def read_text(path: Path) -> str:
-    return decode_file(path)[0]
+    """For circuits, whose nodes are ASCII: a comment in an older encoding does no harm."""
+    content = _read_bytes(path)
+    return content.decode(json.detect_encoding(content), "backslashreplace")
 
 
 def read_sheet(path: Path, encoding: str | None, chosen: Mapping[str, str], most: int) -> Sheet:

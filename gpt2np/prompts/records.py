@@ -98,7 +98,7 @@ def _each(rows: list[Row], step: Callable[[Any], Any]) -> list[Row]:
 
 
 def _first_not_ascii(records: list[Row], encoding: str | None) -> str | None:
-    """Outside Unicode an encoding is a guess, which the user can judge from one cell."""
+    """Outside Unicode, a wrong --encoding seldom raises an error, but the user can see it in one cell."""
     if encoding is None or encoding.casefold().startswith(("utf", "ascii")):
         return None
     for number, record in records:

@@ -23,7 +23,7 @@ class Reading:
             lines.append(f"{what} read as {self.format} ({self.encoding}){layout}.")
         if self.first_not_ascii:
             lines.append(
-                f"First text that is not ASCII: {self.first_not_ascii}. If garbled, give --encoding."
+                f"First text that is not ASCII: {self.first_not_ascii}. If garbled, --encoding is wrong."
             )
         taken = [
             header if header.casefold() == name else f"{header} as {name}"
