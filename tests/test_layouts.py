@@ -7,6 +7,7 @@ import pytest
 
 import gpt2np
 from gpt2np import InputError, read_prompts
+from gpt2np.prompts.prompt import tokens_of
 from tests.tiny import RECORDS, write_prompts
 
 CLEAN, CORRUPT = "Since Ruth and Ben met, Ben wrote to", "Since Ruth and Ben met, Ruth wrote to"
@@ -17,6 +18,8 @@ ROWS = {
     "EAP-IG's token ids": {"": 0} | PAIR | {"correct_idx": RUTH, "incorrect_idx": BEN},
     "EAP-IG's gender": PAIR | {"clean_answer_idx": RUTH, "corrupted_answer_idx": BEN, "label": 1},
     "EAP-IG's countries": PAIR | {"country": "Ruthenia", "country_idx": RUTH, "corrupted_country_idx": BEN},
+    "EAP-IG's hypernyms": PAIR
+    | {"answers": ["Ruth"], "answers_idx": [7], "corrupted_answers": ["Ben"], "corrupted_answers_idx": [8]},
     "feature-circuits": {
         "clean_prefix": CLEAN,
         "patch_prefix": CORRUPT,
@@ -52,16 +55,59 @@ def test_a_published_layout_needs_no_flags(tiny, tmp_path, layout, write):
     assert prompt.corrupt == (None if layout in ("BLiMP", "PEAP") else CORRUPT)
 
 
-@pytest.mark.parametrize("column", ["correct_idx", "label"])
-def test_a_year_is_not_taken_for_a_token_id(tiny, tmp_path, column):
+@pytest.mark.parametrize(
+    ("prompt", "column"), [("clean", "correct_idx"), ("clean", "label"), ("prompt", "label")]
+)
+def test_a_start_year_is_taken_for_neither_a_token_id_nor_the_answer(tiny, tmp_path, prompt, column):
     text = "The strike went on from the year 1897 to the year 18"
-    rows = [{"clean": text, column: 97}, {"clean": text.replace("97", "07"), column: 7}]
+    rows = [{prompt: text, column: 97}, {prompt: text.replace("97", "07"), column: 7}]
     late, early = read_prompts(write_table(tmp_path / "years.csv", rows), tiny.tokenizer)
     assert tiny.tokenizer.pieces(late.answers) == ["98", "99"]
     assert tiny.tokenizer.pieces(early.distractors) == [f"0{year}" for year in range(8)]
     assert late.default_metric == "prob-diff"
     with pytest.raises(InputError, match="row 3: its year '96' is not where"):
-        read_prompts([*rows, {"clean": text, column: 96}], tiny.tokenizer)
+        read_prompts([*rows, {prompt: text, column: 96}], tiny.tokenizer)
+
+
+def test_a_class_beside_a_span_of_years_stays_a_label(tiny):
+    (prompt,) = read_prompts([{"prompt": "It ran from 1897 to 18", "label": 1}], tiny.tokenizer)
+    assert (prompt.answers, prompt.columns) == ((), {"label": "1"})
+
+
+@pytest.mark.parametrize(
+    ("tagged", "text", "answer"),
+    [
+        ("Owls hunt at <predict>night</predict>", "Owls hunt at", " night"),
+        ("Owls hunt at<predict> night</predict>, mostly.", "Owls hunt at", " night"),
+        ("6 - 1 = <predict>5</predict>", "6 - 1 =", " 5"),
+        ("He flew to <predict>New York</predict>", "He flew to", " New York"),
+        ("It is zig<predict>zag</predict>", "It is zig", "zag"),
+    ],
+)
+def test_edge_prunings_tags_end_the_prompt_and_give_the_answer(tiny, tagged, text, answer):
+    record = {"clean": tagged, "corrupted": "Larks sing at <predict>dawn</predict> daily"}
+    (prompt,) = read_prompts([record], tiny.tokenizer)
+    assert (prompt.text, prompt.corrupt, prompt.distractors) == (text, "Larks sing at", ())
+    assert prompt.tokens + tokens_of(prompt.answers[0]) == tiny.tokenizer.encode(text + answer)
+    assert read_prompts([record], tiny.tokenizer, scored=False)[0].text == text
+
+
+def test_tagged_texts_read_alike_as_lines_as_indented_objects_and_as_a_table(tiny, tmp_path):
+    records = [{"clean": f"{n} + 1 = <predict>{n + 1}</predict>"} for n in (1, 2)]
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(record, indent=4) for record in records))
+    (tmp_path / "a.txt").write_text("\n".join(record["clean"] for record in records))
+    for path in (tmp_path / "a.jsonl", tmp_path / "a.txt", write_table(tmp_path / "a.csv", records)):
+        found = [(p.text, p.answers, p.default_metric) for p in read_prompts(path, tiny.tokenizer)]
+        assert found == [("1 + 1 =", (362,), None), ("2 + 1 =", (513,), None)]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"clean": "Up is not down"}, {"clean": "Up is <predict>up"}, {"corrupted": "In is not out"}]
+)
+def test_a_text_without_its_tags_among_tagged_ones_is_a_bad_row(tiny, fields):
+    record = {"clean": "Up is not <predict>down</predict>", "corrupted": "In is not <predict>out</predict>"}
+    with pytest.raises(InputError, match=r"row 2: its .*prompt has no <predict>"):
+        read_prompts([record, record | fields], tiny.tokenizer)
 
 
 def test_another_tokenizers_ids_are_refused_where_the_row_shows_it(tiny):

@@ -155,7 +155,7 @@ def test_every_bad_row_is_listed_with_its_cause(tokenizer, tmp_path):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"text,answer\nhello,a", "columns are 'text', 'answer'; name one with --column prompt=text"),
+        (b"text,answer\nhello,a", "columns are 'text', 'answer'.*--column prompt=HEADER"),
         (b"prompt,Prompt\na,b", "same field"),
         (b'prompt,answer,distractor\n"open,a,b\nnext,a,b\n', "row 2: unexpected end"),
         (b'prompt\tanswer\tdistractor\n"Hi" she said\ta\tb\n', "quotation mark"),
@@ -172,6 +172,11 @@ def test_an_unreadable_file_names_the_cause(tokenizer, tmp_path, content, cause)
 def test_a_template_typed_two_ways_is_not_taken_for_two(tokenizer):
     with pytest.raises(InputError, match="row 2: its template 'City ' differs from 'city' only in case"):
         read_prompts([MARY | {"template": "city"}, MARY | {"template": "City "}], tokenizer)
+
+
+def test_a_label_is_the_same_however_its_accent_is_encoded(tokenizer):
+    prompts = read_prompts([MARY | {"template": name} for name in ("caf\u00e9", "cafe\u0301")], tokenizer)
+    assert [prompt.columns["template"] for prompt in prompts] == ["caf\u00e9"] * 2
 
 
 def test_limits_are_enforced(tokenizer, tmp_path, monkeypatch):

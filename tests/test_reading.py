@@ -101,6 +101,16 @@ def test_a_json_prompt_that_ends_in_a_stray_space_is_a_bad_row(read, stray):
     assert read([record], exact_answers=True)[0].text == record["prompt"]
 
 
+def test_the_advice_on_a_last_space_leaves_the_other_rows_answers_their_spaces(read, spelt):
+    plain, spaced = {"prompt": "Up is not", "answer": "down"}, {"prompt": "In is not ", "answer": "out"}
+    for record in (spaced, plain | {"answer": "out "}):
+        with pytest.raises(InputError, match="this row's exact_answers") as error:
+            read([plain, record])
+        assert "--exact-answers" not in str(error.value)
+    first, second = read([plain, spaced | {"exact_answers": True}])
+    assert spelt(first.answers + second.answers) == [" down", "out"]
+
+
 def wrapped(answers=(" Ruth",), wrong_answers=(" Ben",), **shared):
     return shared | {"prompts": [{"clean": WAVED, "answers": answers, "wrong_answers": wrong_answers}]}
 
@@ -192,7 +202,7 @@ def test_a_corrupt_column_is_never_a_plain_label(read):
     sheet = "prompt,{},answer,distractor\nThe cats,The cat,are,is\n"
     for header in ("corrupted_prompt", "Corrupt Prompt"):
         assert read(sheet.format(header))[0].corrupt == "The cat"
-    with pytest.raises(InputError, match="--column corrupt=corupt"):
+    with pytest.raises(InputError, match=r"'corupt' \(such as 'The cat'\).*--column corrupt=HEADER"):
         read(sheet.format("corupt"))
     assert read(sheet.format("corupt"), column="corrupt=corupt")[0].corrupt == "The cat"
     assert read(sheet.format("corupt"), column="corrupt=")[0].columns == {"corupt": "The cat"}
@@ -280,11 +290,11 @@ def test_a_run_stops_where_the_model_finds_another_spelling_far_likelier(gpt2, t
     gpt2np.sweep(gpt2, records, "L11H0@END", replace="zero", exact_answers=True)
 
 
-def test_spelling_is_not_tried_for_ids_tasks_or_the_study(tiny, monkeypatch):
-    monkeypatch.setattr(spelling, "Scorer", None)
-    by_id = [{"prompt": "(WH", "answer_id": 440, "distractor_id": 317}]
+def test_the_model_is_not_asked_about_tasks_the_study_or_a_saved_run(tiny, monkeypatch):
+    (by_id,) = read_prompts([{"prompt": "(WH", "answer_id": 440, "distractor_id": 9317}], tiny.tokenizer)
     tasks = [gpt2np.task(name, tiny.tokenizer) for name in ("ioi", "greater-than")]
-    for source in (by_id, *tasks, gpt2np.study_prompts()):
+    monkeypatch.setattr(spelling, "Scorer", None)
+    for source in ([as_record(0, by_id, tiny.tokenizer)], *tasks, gpt2np.study_prompts()):
         spelling.require_likely_spelling(tiny, read_prompts(source, tiny.tokenizer), 1)
 
 

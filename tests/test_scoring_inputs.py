@@ -1,6 +1,7 @@
 """Long answers, no distractor, no answer, plain text, ids and unequal pairs, through every command."""
 
 import json
+import re
 import shlex
 
 import numpy as np
@@ -35,6 +36,13 @@ SOURCES = {
     "no distractor": (without("distractor"), "logprob"),
     "no answer": (without("answer", "distractor"), "kl"),
     "ids": (INDUCTION, "logit-diff"),
+    "tags": (
+        [
+            {"clean": f"{n} + 1 = <predict>{n + 1}</predict>", "corrupted": "9 + 1 = <predict>10</predict>"}
+            for n in range(4)
+        ],
+        "logprob",
+    ),
     "plain text": ("The tide was low, clean, and cold.\n\nA gull landed.\nNobody saw it\n", "loss"),
 }
 COMMANDS = {
@@ -149,15 +157,18 @@ def test_an_audit_uses_the_replacements_that_apply_and_names_the_rest(tiny):
 @pytest.mark.parametrize(
     ("record", "advice"),
     [
-        ({"prompt": "Up", "answer": "down", "distracter": "left"}, "--column distractor=distracter"),
+        ({"prompt": "Up", "answer": "down", "distracter": "left"}, r"'distracter' \(such as 'left'\)"),
         ({"prompt": "Up", "answer": "down", "foil": "left"}, "--metric logprob"),
-        ({"prompt": "Up", "corrupt": "In", "target": "down"}, "--column answer=target"),
-        ({"clean": "Up", "corrupted": "In", "correct_idx": 44}, "answer_ids=correct_idx"),
+        ({"prompt": "Up", "corrupt": "In", "target": "down"}, r"'target' \(such as 'down'\)"),
+        ({"clean": "Up", "corrupted": "In", "correct_idx": 44}, r"'correct_idx' \(such as '44'\)"),
     ],
 )
 def test_the_metric_does_not_fall_back_past_a_column_that_may_be_the_missing_field(tiny, record, advice):
-    with pytest.raises(InputError, match=advice):
+    with pytest.raises(InputError, match=advice) as error:
         gpt2np.sweep(tiny, [record], "MLP0", replace="zero")
+    assert set(re.findall(r"--column \w+=(\w+)", str(error.value))) == {
+        "HEADER"
+    }  # no column is picked by name
     gpt2np.sweep(tiny, [record], "MLP0", replace="zero", metric="kl")
 
 
@@ -206,10 +217,30 @@ def test_a_loss_refuses_nodes_that_cannot_change_it(tiny):
         gpt2np.sweep(tiny, FACTS, "heads@END", metric="loss")
 
 
-def test_a_txt_file_that_is_a_table_is_not_taken_for_prose(tiny, tmp_path):
-    (path := tmp_path / "sheet.txt").write_text("sentence\tgold\nThe cats\tare\n")
-    with pytest.raises(InputError, match="--column prompt=sentence"):
-        read_prompts(path, tiny.tokenizer)
+@pytest.mark.parametrize("separator", "\t,;")
+def test_a_txt_file_that_is_a_table_is_not_taken_for_prose(tiny, tmp_path, separator):
+    sheet = f"sentence{separator}gold\nThe cats{separator}are\n"
+    for path in (tmp_path / "sheet.txt", tmp_path / "sheet.csv"):
+        path.write_text(sheet)
+        with pytest.raises(InputError, match=r"'sentence', 'gold'.*add a first line that says prompt"):
+            read_prompts(path, tiny.tokenizer)
+        assert read_prompts(path, tiny.tokenizer, column="prompt=sentence")[0].text == "The cats"
+        path.write_text("prompt\n" + sheet)
+        assert [prompt.text for prompt in read_prompts(path, tiny.tokenizer)] == sheet.splitlines()
+
+
+def test_prose_with_a_comma_on_every_line_is_prose(tiny, tmp_path):
+    (path := tmp_path / "lines.txt").write_text("Yes, sir\nNo, madam\n")
+    assert [prompt.text for prompt in read_prompts(path, tiny.tokenizer)] == ["Yes, sir", "No, madam"]
+
+
+def test_skipping_rows_is_advised_only_where_some_would_be_left(tiny):
+    even = FACTS[0] | {"corrupt": "Big Tom stands in"}
+    with pytest.raises(InputError, match="--skip-bad-rows"):
+        gpt2np.sweep(tiny, [FACTS[0], even], "L0H0")
+    assert len(gpt2np.sweep(tiny, [FACTS[0], even], "L0H0", skip_bad_rows=True).prompts) == 1
+    with pytest.raises(InputError, match=r"reword the pairs\.\n"):
+        gpt2np.sweep(tiny, FACTS[:1], "L0H0")
 
 
 def test_direct_attribution_refuses_what_has_no_logit_difference(tiny):

@@ -9,13 +9,17 @@ from typing import Any
 from gpt2np.checkpoint.tokenizer import Tokenizer
 from gpt2np.errors import InputError, quote
 from gpt2np.prompts.fields import IDS_OF, as_ids, as_text, list_in_cell, plain_value
-from gpt2np.prompts.layouts import YEARS
+from gpt2np.prompts.layouts import start_year
 from gpt2np.prompts.prompt import Answer, tokens_of
 from gpt2np.prompts.tokens import checked, spell, tokenise
 
 # What the next word follows directly: white space, an opening bracket or quote, a hyphen and the like.
 _OPEN_END = re.compile(
     r"""(?:[\s(\[{/\\_@#\u2010\u2011\u2018\u201c\u201e\xab\xbf\xa1-]|(?<![\w.,!?)])["'`])\Z"""
+)
+# Not --exact-answers, which would also take the leading space from every other row's answers.
+MEND_LAST_SPACE = (
+    "remove it, or set this row's exact_answers to true and write any leading space of its answers yourself"
 )
 
 
@@ -35,7 +39,7 @@ def spaced(answer: str, prompt: str) -> str:
 def read_answers(
     fields: Mapping[str, Any], what: str, prompt: str, exact: bool, tokenizer: Tokenizer
 ) -> tuple[tuple[Answer, ...], bool]:
-    """The `answer` or `distractor` alternatives, and whether they came as ids."""
+    """The `answer` or `distractor` alternatives, and whether ids and text, given together, agree."""
     given = fields.get(what, [])
     if isinstance(given, str) and given.startswith(("['", '["')) and not exact:  # JSON made from a table
         given = list_in_cell(given)
@@ -44,16 +48,16 @@ def read_answers(
     ]
     ids = as_ids(fields.get(IDS_OF[what], []), IDS_OF[what], nested=True)
     found = [each if isinstance(each, list) else [each] for each in ids]
-    by_id = not texts or _spell_them(found, texts, exact, tokenizer)
-    if not by_id:
+    agree = _spell_them(found, texts, exact, tokenizer)
+    if texts and not agree:
         for text in () if exact else texts:
             if text.strip() and text.endswith((" ", "\xa0")):
                 raise InputError(
                     f"its {what} {quote(text)} ends in a space, which would be scored as a token; "
-                    "remove it, or keep it with --exact-answers"
+                    + MEND_LAST_SPACE
                 )
         found = [list(tokenise(text if exact else spaced(text, prompt), tokenizer, what)) for text in texts]
-    return tuple(dict.fromkeys(as_answer(checked(tokens, tokenizer, what)) for tokens in found)), by_id
+    return tuple(dict.fromkeys(as_answer(checked(tokens, tokenizer, what)) for tokens in found)), agree
 
 
 def _spell_them(ids: list[list[int]], texts: list[str], exact: bool, tokenizer: Tokenizer) -> bool:
@@ -89,13 +93,9 @@ def years_around(start: int) -> tuple[list[str], list[str]]:
 
 
 def from_start_year(fields: Mapping[str, Any]) -> dict[str, Any]:
-    span = YEARS.search(str(fields.get("prompt", "")))
-    given = str(fields.get("start_year", "")).removesuffix(".0")
-    if span is None or given.zfill(2) != span["start"]:
-        raise InputError(
-            f"its year {quote(given)} is not where its prompt's span of years starts; "
-            "if that column holds no years, name the answers with --column"
-        )
+    given = fields.get("start_year", "")
+    if (start := start_year(fields.get("prompt"), given)) is None:
+        raise InputError(f"its year {quote(str(given))} is not where its prompt's span of years starts")
     others = {name: value for name, value in fields.items() if name != "start_year"}
-    later, not_later = years_around(int(span["start"]))
+    later, not_later = years_around(start)
     return others | {"answer": later, "distractor": not_later, "exact_answers": True}

@@ -24,7 +24,9 @@ def _sides_of_integers(fields: Mapping[str, Any]) -> list[str]:
 def as_its_makers_meant(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Answers are exact, and integers are token ids."""
     renamed = {side: IDS_OF[side] for side in _sides_of_integers(fields)}
-    return {"exact_answers": True} | {renamed.get(name, name): value for name, value in fields.items()}
+    has_text = any(side in fields and side not in renamed for side in ("answer", "distractor"))
+    exact = {"exact_answers": True} if has_text else {}  # ids alone are still checked against the model
+    return exact | {renamed.get(name, name): value for name, value in fields.items()}
 
 
 def without_integers(fields: dict[str, Any]) -> dict[str, Any]:

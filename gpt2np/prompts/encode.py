@@ -67,11 +67,11 @@ def encode_fields(
             corrupt = tokenizer.decode(corrupt_body)
 
     sides: dict[str, tuple[Answer, ...]] = {"answer": (), "distractor": ()}
-    by_id = True
+    confirmed = True  # ids that spell the text beside them leave nothing to check against the model
     for what in sides if scored else ():
         with _noting(causes):
-            sides[what], given_as_ids = read_answers(fields, what, text, exact, tokenizer)
-            by_id = by_id and given_as_ids
+            sides[what], agree = read_answers(fields, what, text, exact, tokenizer)
+            confirmed = confirmed and agree
     answers, distractors = sides.values()
     causes += overlaps(answers, distractors, tokenizer)
     longest = max((len(tokens_of(each)) for each in answers + distractors), default=1)
@@ -102,7 +102,7 @@ def encode_fields(
         columns,
         row,
         default_metric=as_label(fields["default_metric"]) if "default_metric" in fields else None,
-        exact_answers=exact or by_id,
+        exact_answers=exact or confirmed,
     )
 
 

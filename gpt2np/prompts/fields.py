@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -77,7 +78,9 @@ def as_text(value: Any, what: str) -> str:
 
 
 def as_label(value: Any) -> str:
-    return as_text(value, "label") if isinstance(value, str) else json.dumps(value, default=str)
+    """An accent can be encoded in two ways that look alike, which must not make two groups of one label."""
+    text = as_text(value, "label") if isinstance(value, str) else json.dumps(value, default=str)
+    return unicodedata.normalize("NFC", text)
 
 
 def as_flag(fields: Mapping[str, Any], name: str) -> bool:

@@ -98,7 +98,10 @@ def _json_rows(text: str, path: Path) -> tuple[Iterator[Row], dict[str, Any]]:
         first = next((line for _, line in _lines(text) if line.lstrip().startswith(("[", "{"))), "")
         if not first.rstrip().endswith(("[", "{", ",")) and not first.lstrip().startswith("[{"):
             return _json_lines(text), {}
-        raise InputError(f"{path} is not valid JSON: {error}") from None
+        try:  # objects of several lines each, one after another, as in Edge Pruning's README
+            document = json.loads("[" + re.sub(r"(?m)^\}(?=\s*\{)", "},", text) + "]")
+        except (ValueError, RecursionError):
+            raise InputError(f"{path} is not valid JSON: {error}") from None
     if isinstance(document, dict) and isinstance(document.get("prompts"), list):
         return enumerate(document["prompts"], 1), document
     if isinstance(document, list) and not (document and isinstance(document[0], int)):

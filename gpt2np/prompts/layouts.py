@@ -41,6 +41,7 @@ LAYOUTS = (
         {"answer_ids": "country_idx", "distractor_ids": "corrupted_country_idx"},
         spelt_in="country",
     ),
+    Layout("EAP-IG's hypernyms", {"distractor": "corrupted_answers"}, marks=("answers", "answers_idx")),
     Layout("EAP-IG's years", {"start_year": "correct_idx"}, marks=("clean",), metric="prob-diff"),
     Layout("EAP-IG's years", {"start_year": "label"}, marks=("clean",), metric="prob-diff"),
     Layout(
@@ -61,6 +62,7 @@ LAYOUTS = (
         },
     ),
     Layout("PEAP", {"answer": "correct_token", "distractor": "wrong_token"}),
+    Layout("PEAP's years", {"start_year": "label"}, marks=("prompt",), metric="prob-diff"),
     Layout("ROME's known facts", {"answer": "attribute"}, marks=("known_id",)),
     Layout(
         "MIB's IOI",
@@ -73,14 +75,6 @@ LAYOUTS = (
 )
 # A span of years that stops at its second century: "from the year 1744 to the year 17".
 YEARS = re.compile(r"(?<![0-9])(?P<century>[0-9]{2})(?P<start>[0-9]{2})[^0-9]+(?P=century)$")
-
-# Words that others put in the name of a field's column.
-_HINTS = {
-    "prompt": "text sentence prefix input context question",
-    "answer": "target label correct completion continuation expected gold good right true truth output "
-    "response attribute next idx io",
-    "distractor": "wrong incorrect foil bad false negative alternative contrast counter decoy new other",
-}
 
 
 def parse_chosen(chosen: Chosen | None) -> dict[str, str]:
@@ -111,26 +105,25 @@ def known_names(chosen: Mapping[str, str]) -> tuple[set[str], set[str]]:
     return of_prompts, {name for _, name in sources if name}
 
 
-def misspelt(field: str, names: Iterable[str]) -> list[str]:
-    """The columns that could have been meant as a field."""
-    spellings = [field, *(name for name, meant in SYNONYMS.items() if meant == field)]
-    hints = _HINTS[field].split()
-    found = []
-    for name in names:
-        words = re.findall(r"[^\W\d_]+", name.casefold())
-        if any(word in hints or get_close_matches(word, spellings, cutoff=0.65) for word in words):
-            found.append(name)
-    return found
+def list_columns(examples: Mapping[str, Any]) -> str:
+    """For a message: each header, with one of its values where that is known.
+
+    A message shows what columns hold and leaves the choice to the user, because a name can mislead: `label`
+    may be the answer, a class, or the year that the answers must follow.
+    """
+    shown = [
+        quote(header) + ("" if is_blank(value) else f" (such as {quote(str(value), 30)})")
+        for header, value in examples.items()
+    ]
+    return abridge(shown, 20)
 
 
-def missing(field: str, headers: Sequence[str]) -> str:
-    """For a message: the columns that there are, and how to name one as a field."""
-    spare = [header for header in headers if not is_field(field_name(header))]
-    guess = next(iter(misspelt(field, spare)), "HEADER")
-    return (
-        f"no column gives the {field}. The columns are {abridge([quote(each) for each in headers], 20)}; "
-        f"name one with --column {field}={guess}, or --column {IDS_OF[field]}={guess} if it holds token ids"
-    )
+def how_to_name(field: str) -> str:
+    return f"--column {field}=HEADER for text, or --column {IDS_OF[field]}=HEADER for token ids"
+
+
+def missing(field: str, examples: Mapping[str, Any]) -> str:
+    return f"no column gives the {field}. The columns are {list_columns(examples)}. Give {how_to_name(field)}"
 
 
 @dataclass(frozen=True)
@@ -202,21 +195,29 @@ def _with_twins(fields: Iterable[str]) -> set[str]:
 def _layout(records: Sequence[Mapping[Any, Any]], spelled: dict[str, str]) -> Layout | None:
     if spelled.keys() >= set(SAVED_RUN.marks):
         return SAVED_RUN
-    if "answer" in _with_twins(map(field_name, spelled)):
-        return None
+    has_answers = "answer" in _with_twins(map(field_name, spelled))
     for layout in LAYOUTS:
         needed = (*layout.columns.values(), *layout.marks)
         if not all(header.partition(".")[0] in spelled for header in needed):
             continue
-        if "start_year" not in layout.columns or _hold_years(records, spelled):
+        if has_answers and layout.columns.keys() & {"answer", "answer_ids", "start_year"}:
+            continue
+        if "start_year" not in layout.columns:
+            return layout
+        # Other files have a token id or a class in the same column, so the prompts must show these years.
+        years, prompts = spelled[layout.columns["start_year"]], spelled[layout.marks[0]]
+        matches = sum(start_year(record.get(prompts), record.get(years)) is not None for record in records)
+        if 2 * matches >= len(records):
             return layout
     return None
 
 
-def _hold_years(records: Sequence[Mapping[Any, Any]], spelled: dict[str, str]) -> bool:
-    """Other files have a token id or a class in the same column, so the prompts must show the years."""
-    spans = sum(bool(YEARS.search(str(record.get(spelled["clean"])).strip())) for record in records)
-    return 2 * spans >= len(records)
+def start_year(prompt: Any, given: Any) -> int | None:
+    """The two digits that were `given`, if the prompt's span of years starts at them."""
+    span = YEARS.search(str(prompt).strip())
+    if span and str(given).strip().removesuffix(".0").zfill(2) == span["start"]:
+        return int(span["start"])
+    return None
 
 
 def assign_columns(
@@ -257,18 +258,19 @@ def assign_columns(
             unused.append(header)
     columns = Columns(layout, paths, names, unused)
     if not columns.taken.keys() & {"prompt", "token_ids"}:
-        raise InputError(missing("prompt", headers))
+        raise InputError(missing("prompt", {header: records[0].get(header) for header in headers}))
     if "corrupt" not in _with_twins([*columns.taken, *chosen]) and layout is None and not lenient:
-        _refuse_misspelt_pair(columns.labels)
+        _refuse_misspelt_pair([header for header, name in names.items() if not is_field(name)], records[0])
     return columns
 
 
-def _refuse_misspelt_pair(labels: Sequence[str]) -> None:
+def _refuse_misspelt_pair(headers: Sequence[str], record: Mapping[Any, Any]) -> None:
     """Without its corrupt column, an audit would go on under zero alone."""
     spellings = ["corrupt", "corrupted", "corrupt_text", "corrupted_prompt", "counterfactual"]
-    for label in labels:
-        if get_close_matches(label, spellings, cutoff=0.8) or label == "counterfactual_prompt":
+    for header in headers:
+        name = plain_name(header)
+        if get_close_matches(name, spellings, cutoff=0.8) or name == "counterfactual_prompt":
             raise InputError(
-                f"the column {quote(label)} may be the corrupt prompts. "
-                f"Give --column corrupt={label} if it is, or --column corrupt= if it is not"
+                f"the column {list_columns({header: record.get(header)})} may hold the corrupt prompts. "
+                f"If it does, give {how_to_name('corrupt')}. If it does not, give --column corrupt="
             )

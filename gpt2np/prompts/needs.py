@@ -1,15 +1,24 @@
 """What a metric needs of the prompts, and which metric suits them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
-from gpt2np.errors import InputError, abridge, quote
+from gpt2np.errors import InputError
 from gpt2np.metrics import Metric
-from gpt2np.prompts.layouts import missing, misspelt
+from gpt2np.prompts.fields import SYNONYMS
+from gpt2np.prompts.layouts import how_to_name, list_columns, missing
 from gpt2np.prompts.prompt import Prompt, Prompts
 from gpt2np.prompts.understood import Reading
 
 SIDES = ("answer", "distractor")
+# Words that others put in the name of a side's column.
+_HINTS = {
+    "answer": "target label correct completion continuation expected gold good right true truth output "
+    "response attribute next idx io",
+    "distractor": "wrong incorrect foil bad false negative alternative contrast counter decoy new other",
+}
 
 
 def _count(prompts: Sequence[Prompt], side: str) -> int:
@@ -25,8 +34,23 @@ def require_sides(prompts: Sequence[Prompt], metric: Metric | None, reading: Rea
         if side in needed and not _count(prompts, side):
             if header := reading.columns.get(side) or reading.columns.get(f"{side}_ids"):
                 raise InputError(f"no row has {'an' if side == 'answer' else 'a'} {side}: {header} is blank")
-            headers = [*filter(None, reading.columns.values()), *reading.labels, *reading.unused]
-            raise InputError(missing(side, headers or ["prompt"]))
+            taken = dict.fromkeys(filter(None, reading.columns.values()))
+            raise InputError(missing(side, (taken | _spare_columns(prompts, reading)) or {"prompt": None}))
+
+
+def _spare_columns(prompts: Sequence[Prompt], reading: Reading) -> dict[str, str]:
+    """The columns that supply no field, each with its first value where that was kept."""
+    first = {label: value for prompt in reversed(prompts) for label, value in prompt.columns.items()}
+    names = (*reading.labels, *first, *reading.unused)
+    return {name: first.get(name, "") for name in names if name not in ("template", "split")}
+
+
+def _named_like(side: str, header: str) -> bool:
+    spellings = [side, *(name for name, meant in SYNONYMS.items() if meant == side)]
+    words = re.findall(r"[^\W\d_]+", header.casefold())
+    return any(
+        word in _HINTS[side].split() or get_close_matches(word, spellings, cutoff=0.65) for word in words
+    )
 
 
 def drop_incomplete_sides(prompts: list[Prompt], metric: Metric | None) -> tuple[list[Prompt], list[str]]:
@@ -68,13 +92,12 @@ def default_metric(prompts: Sequence[Prompt]) -> str:
     else:
         side, metric = "answer", "kl"
     reading = prompts.reading if isinstance(prompts, Prompts) else Reading()
-    labels = dict.fromkeys(label for prompt in prompts for label in prompt.columns)
-    spare = [label for label in (*labels, *reading.unused) if label not in ("template", "split")]
-    if reading.layout is None and side not in reading.columns and (doubts := misspelt(side, spare)):
-        raise InputError(
-            f"no column gives the {side}, but {quote(doubts[0])} may. The columns are "
-            f"{abridge([quote(each) for each in (*filter(None, reading.columns.values()), *spare)], 20)}. "
-            f"Name it with --column {side}={doubts[0]} (or {side}_ids={doubts[0]}, if it holds token ids), "
-            f"or go without by --metric {metric}"
-        )
+    if reading.layout is None and side not in reading.columns:
+        spare = _spare_columns(prompts, reading)
+        if any(_named_like(side, header) for header in spare):
+            raise InputError(
+                f"no column gives the {side}, but one of these may be meant to: {list_columns(spare)}. "
+                f"If one holds the {side} itself, give {how_to_name(side)}. "
+                f"If none does, give --metric {metric}, which scores no {side}"
+            )
     return metric

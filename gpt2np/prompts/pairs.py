@@ -90,6 +90,6 @@ def require_pairs(prompts: Sequence[Prompt], positions: Positions, tokenizer: To
     elif bad:
         advice = (
             f"Pairs of unequal length are aligned at END, so these can serve {what_would_work(prompts)}. "
-            "For other nodes and for patterns, reword the pairs, or use --replace zero or --skip-bad-rows."
-        )
+            "For other nodes and for patterns, reword the pairs"
+        ) + (", or go on without them with --skip-bad-rows." if len(bad) < len(prompts) else ".")
         refuse_rows(bad, len(prompts), "the prompts", advice)

@@ -55,7 +55,7 @@ class Pools:
         return sorted(BadRow(prompts[sample].row, cause) for sample, cause in causes.items())
 
     def require(self, prompts: Sequence[Prompt], positions: Positions) -> None:
-        advice = "Add references, or leave mean out of --replace."
+        advice = "Add references for these rows, or use another replacement than the mean."
         refuse_rows(self.faults(prompts, positions), len(prompts), "the prompts", advice)
 
 

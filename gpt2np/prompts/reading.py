@@ -54,7 +54,8 @@ def read_prompts(
     scored_by = choose_metric(metric) if scored and metric is not None else None
     sheet = open_sheet(source, encoding, chosen, max((samples or MAX_PROMPTS) + 1, ROWS_TO_LEARN_FROM))
     if samples is None and len(sheet.rows) > MAX_PROMPTS:
-        raise InputError(f"{name}: over the limit of {MAX_PROMPTS:,} prompts; take the first with --samples")
+        advice = "; take the first with --samples" if scored else ""
+        raise InputError(f"{name}: over the limit of {MAX_PROMPTS:,} prompts{advice}")
     if not sheet.rows:
         raise InputError(f"{name}: there are no prompts")
     try:
@@ -101,7 +102,8 @@ def _encode(
                 raise fields
             if isinstance(fields, Prompt):
                 number = fields.row if keeps_rows else number
-                prompt = replace(rechecked(fields, tokenizer, bos), row=number)
+                exact = fields.exact_answers or exact_answers
+                prompt = replace(rechecked(fields, tokenizer, bos), row=number, exact_answers=exact)
             else:
                 prompt = encode_fields(fields, number, tokenizer, bos, exact_answers, scored)
                 if not (exact_answers or "token_ids" in fields):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpt2np.errors import InputError, quote
-from gpt2np.prompts import auto_circuit
+from gpt2np.prompts import auto_circuit, edge_pruning
 from gpt2np.prompts.answers import from_start_year
 from gpt2np.prompts.encode import as_mapping
 from gpt2np.prompts.fields import as_flag
@@ -60,16 +60,23 @@ def read_records(
         )
         notes = spaces.notes()
     rows = rows[:samples]
-    if auto_circuit.has_its_columns(columns.taken):
-        name = "auto-circuit" if sheet.shared else None
-        rows = _each(
-            rows, auto_circuit.as_its_makers_meant if sheet.shared else auto_circuit.without_integers
-        )
-    if "start_year" in columns.taken:
-        rows = _each(rows, from_start_year)
+    taken = dict.fromkeys(chosen, "") | columns.taken
     metric = layout.metric if layout else None
     if sheet.form == PLAIN_TEXT:
-        metric = "loss"
+        taken, metric = {}, "loss"
+    if auto_circuit.has_its_columns(taken) and sheet.shared:
+        name = "auto-circuit"
+        rows = _each(rows, auto_circuit.as_its_makers_meant)
+        if any(isinstance(fields, dict) and "answer_ids" in fields for _, fields in rows):
+            taken["answer_ids"] = taken.pop("answer")
+    elif auto_circuit.has_its_columns(taken):
+        rows = _each(rows, auto_circuit.without_integers)
+    elif "start_year" in taken and scored:
+        rows = _each(rows, from_start_year)
+    elif layout is None and edge_pruning.has_its_tags(rows, taken):
+        name, metric = "Edge Pruning", None
+        taken["answer"] = "<predict>"
+        rows = _each(rows, edge_pruning.cut_at_tags)
     if metric and scored:
         rows = _each(rows, lambda fields: fields | {"default_metric": metric})
 
@@ -78,7 +85,7 @@ def read_records(
         encoding=sheet.encoding,
         first_not_ascii=_first_not_ascii(records[:samples], sheet.encoding),
         layout=name,
-        columns={} if sheet.form == PLAIN_TEXT else dict.fromkeys(chosen, "") | columns.taken,
+        columns=taken,
         labels=columns.labels,
         unused=columns.unused,
         notes=notes,

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpt2np.checkpoint.tokenizer import Tokenizer
 from gpt2np.errors import InputError, quote
+from gpt2np.prompts.answers import MEND_LAST_SPACE
 from gpt2np.prompts.fields import IDS_OF, as_flag, as_ids
 from gpt2np.prompts.needs import SIDES
 from gpt2np.prompts.prompt import Prompt, tokens_of
@@ -29,9 +30,7 @@ def refuse_stray_space(prompt: Prompt, fields: Mapping[str, Any], tokenizer: Tok
         is_indent = text.rstrip(" \t").endswith("\n")
         is_cue = text.endswith((": ", "= ")) and prompt.text[-2:] == text[-2:] and not doubled
         if not is_indent and not is_cue:
-            raise InputError(
-                f"its {what} ends in a space, which would be END; remove it, or keep it with --exact-answers"
-            )
+            raise InputError(f"its {what} ends in a space, which would be END; {MEND_LAST_SPACE}")
 
 
 def refuse_foreign_id(prompt: Prompt, text: str, tokenizer: Tokenizer) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -61,19 +62,30 @@ def _fields_named(header: Header) -> int:
     return sum(is_field(field_name(cell)) for cell in header.cells)
 
 
+def _is_a_table(lines: list[Header]) -> bool:
+    """Whether lines have equal numbers of cells, between tabs or under a header such as `text,gold`."""
+    first = lines[0]
+    has_header = all(re.fullmatch(r"([^\W\d][\w.-]*( \w+)?)?", cell) for cell in first.cells)
+    is_prose = first.separator != "\t" and (not has_header or f"{first.separator} " in first.line)
+    widths = {len(line.cells) for line in lines}
+    return not is_prose and len(widths) == 1 and sum(map(bool, first.cells)) > 1
+
+
 def refuse_unknown_table(text: str, path: Path, unless_prose: bool) -> None:
     candidates = list(_candidates(text))
     if not candidates:
         raise InputError(f"{path} has no prompts: the file is empty")
     first_lines = candidates[: 5 * len(SEPARATORS)]
-    if unless_prose:
-        tabs = {header.line.strip().count("\t") for header in candidates}
-        has_tabbed_columns = len(tabs) == 1 and tabs != {0}
-        if not has_tabbed_columns and not any(map(_fields_named, first_lines)):
-            return
+    by_separator = [[line for line in candidates if line.separator == each] for each in SEPARATORS]
+    is_table = any(map(_fields_named, first_lines)) or any(map(_is_a_table, filter(None, by_separator)))
+    if unless_prose and not is_table:
+        return
     widest = max(first_lines, key=lambda header: (_fields_named(header), sum(map(bool, header.cells))))
-    advice = "" if unless_prose else ". One text on each line is read from a file named .txt"
-    raise InputError(f"{path}: {missing('prompt', [cell for cell in widest.cells if cell])}{advice}")
+    advice = "add a first line that says prompt" if is_table else "name the file .txt"
+    raise InputError(
+        f"{path}: {missing('prompt', dict.fromkeys(filter(None, widest.cells)))}. "
+        f"If it has no header and each whole line is one text, {advice}"
+    )
 
 
 def _cells(lines: Iterator[str], separator: str, spaced: bool) -> Iterator[list[str]]:
