@@ -21,7 +21,7 @@ def run_info(folder: Path) -> dict[str, Any] | None:
         info = json.loads((folder / INFO).read_bytes())
     except (OSError, ValueError, RecursionError):
         info = None
-    if isinstance(info, dict) and {"format", "kind", "stages"} <= info.keys():
+    if isinstance(info, dict) and {"format", "kind", "status"} <= info.keys():
         return info
     if os.path.isfile(folder / "scores.csv") and os.path.isfile(folder / "tokens.json"):
         raise InputError(f"{folder / INFO} is cut short or malformed, so the run's files cannot be trusted")
@@ -57,11 +57,14 @@ def require_unchanged(folder: Path, hashes: Mapping[str, str]) -> None:
         )
 
 
-def verified_run(path: Path) -> dict[str, Any] | None:
+def verified_run(given: object) -> dict[str, Any] | None:
     """The run.json of a run folder, or of the run that wrote this file, once their hashes are compared.
 
-    None for any other path.
+    None for any other path, and for what is no path at all.
     """
+    if not isinstance(given, str | os.PathLike):
+        return None
+    path = Path(os.path.expanduser(given))
     if os.path.isdir(path):
         if (info := run_info(path)) is not None:
             require_unchanged(path, listed_files(path, info))

@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import pytest
 
+import gpt2np
 from gpt2np import InputError, parse_nodes, parse_scope, read_circuit
 from gpt2np.circuits.nodes import spell
+from tests.tiny import RECORDS
 
 
 def test_nodes_have_one_canonical_spelling():
@@ -73,3 +77,36 @@ def test_a_scope_can_be_a_layer_its_neurons_or_one_input_of_every_head(tiny):
     assert len(scope.nodes) == 4 + 12 + tiny.config.d_mlp
     with pytest.raises(InputError, match=f"its neurons 0 to {tiny.config.d_mlp - 1}"):
         parse_scope(f"MLP0.n{tiny.config.d_mlp}", tiny.config)
+
+
+def test_a_name_that_is_both_built_in_and_a_path_is_refused(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ioi").mkdir()
+    (tmp_path / "ioi" / "circuit.txt").write_text("L0H0")
+    for read in (read_circuit, lambda name: gpt2np.sweep(tiny, RECORDS, name)):
+        with pytest.raises(InputError, match="both a built-in circuit and a path"):
+            read("ioi")
+    assert spell(read_circuit("./ioi").nodes) == spell(read_circuit(Path("ioi")).nodes) == "L0H0"
+
+
+def test_the_study_runs_beside_a_folder_of_its_name(gpt2, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "study").mkdir()
+    assert len(gpt2np.run_study(gpt2, smoke=True, out="study").summary["circuit"]) == 3
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda model, texts: gpt2np.audit(model, texts, "L2H1@END"),
+        lambda model, texts: gpt2np.sweep(model, texts, "heads@END,mlps"),
+        lambda model, texts: gpt2np.sweep(model, texts, "MLP0@3 MLP1"),
+        lambda model, texts: gpt2np.sweep(model, texts, "MLP0", to="L2H0.q@END"),
+        lambda model, texts: gpt2np.sweep(model, texts, "EMB->MLP0 MLP0->LOGITS@END..END"),
+    ],
+)
+def test_a_part_at_the_last_token_is_refused_under_the_loss(tiny, tmp_path, run):
+    (texts := tmp_path / "texts.txt").write_text("The cat sat down\nIt is raining now\n")
+    with pytest.raises(InputError, match="last token predicts nothing"):
+        run(tiny, texts)
+    assert gpt2np.sweep(tiny, texts, "MLP0@2..END").summary["sweep"][0]["effect"] != 0

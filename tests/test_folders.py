@@ -1,6 +1,7 @@
 import errno
 import getpass
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -150,3 +151,49 @@ def test_stored_runs_of_every_format_open_check_and_draw(folder, tmp_path):
     result = gpt2np.open_run(folder)
     assert folder.name.split("-")[0].capitalize() in str(result)
     assert gpt2np.write_report(result, tmp_path).stat().st_size > 0
+
+
+def cut_short(path):
+    lines = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join(lines[:-1]))
+
+
+@pytest.mark.parametrize("name", ["circuit.txt", "scores.csv", "prompts.jsonl", "run.json"])
+def test_every_reader_of_a_folder_refuses_one_with_a_file_cut_short(tiny, runs, tmp_path, name):
+    folder = shutil.copytree(runs["search"].folder, tmp_path / "run")
+    cut_short(folder / name)
+    for read in (gpt2np.open_run, gpt2np.write_report, gpt2np.resume, gpt2np.read_circuit):
+        with pytest.raises(InputError, match=f"{name} (has changed|is cut short)"):
+            read(folder)
+    assert cli("report", folder, "--text").exit_code == 2
+    assert any(name in fault for fault in gpt2np.check_run(folder).faults)
+
+
+def test_a_file_of_a_run_is_held_to_its_hash_until_it_leaves_the_folder(tiny, runs, tmp_path):
+    folder = shutil.copytree(runs["search"].folder, tmp_path / "run")
+    cut_short(folder / "circuit.txt")
+    cut_short(folder / "prompts.jsonl")
+    with pytest.raises(InputError, match=r"circuit\.txt has changed"):
+        gpt2np.read_circuit(folder / "circuit.txt")
+    with pytest.raises(InputError, match=r"prompts\.jsonl has changed"):
+        gpt2np.sweep(tiny, folder / "prompts.jsonl", "MLP0")
+    assert "has changed" in cli("prompts", "--prompts", folder / "prompts.jsonl").stderr
+    whole = gpt2np.read_circuit(runs["search"].folder).nodes
+    for copy in (tmp_path / "circuit.txt", folder / "mine.txt"):
+        assert gpt2np.read_circuit(shutil.copy(folder / "circuit.txt", copy)).nodes == whole[:-1]
+
+
+def test_a_ranking_is_held_to_its_hash(tiny, tmp_path):
+    gpt2np.sweep(tiny, RECORDS[:1], "EMB->MLP0 MLP2->LOGITS", out=tmp_path)
+    graph = tmp_path / "graph.json"
+    graph.write_text(graph.read_text().replace("m2->logits", "m1->logits"))
+    for source in (tmp_path, graph):
+        with pytest.raises(InputError, match=r"graph\.json has changed"):
+            gpt2np.read_ranking(source, tiny.config)
+
+
+@pytest.mark.parametrize("content", ['{"status": "COMPLETED"}', "not JSON"])
+def test_another_tools_run_json_is_no_concern_of_a_circuit_beside_it(tmp_path, content):
+    (tmp_path / "run.json").write_text(content)
+    (tmp_path / "circuit.txt").write_text("L0H0")
+    assert str(gpt2np.read_circuit(tmp_path)) == "L0H0\n"

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gpt2np.analysis.carried import Carried, follow, require_no_bos
 from gpt2np.analysis.groups import unit_column
@@ -23,7 +22,6 @@ from gpt2np.patching.workers import Workers
 from gpt2np.prompts.needs import default_metric
 from gpt2np.prompts.pairs import Positions, pair_faults, require_pairs, what_would_work
 from gpt2np.prompts.pools import Pools, make_pools, pool_references, skip_unpooled
-from gpt2np.prompts.positions import END
 from gpt2np.prompts.prompt import Prompts
 from gpt2np.prompts.reading import PromptSource, read_with_references
 from gpt2np.results.data import Record
@@ -149,6 +147,15 @@ def _to_match(part: Node | Edge) -> Positions:
     )
 
 
+def _require_before_the_end(positions: Positions, prompts: Prompts) -> None:
+    for position in dict.fromkeys(positions):
+        if position and all(list(each.span(position)) == [len(each.tokens) - 1] for each in prompts):
+            raise InputError(
+                f"a text's last token predicts nothing, so nodes and edges at {position} cannot change its "
+                f"loss; leave out @{position}, or use --metric kl"
+            )
+
+
 def read_inputs(
     model: GPT2,
     source: PromptSource,
@@ -165,8 +172,7 @@ def read_inputs(
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     carried = follow(made, model, options.get("bos"))
     for given in (source, options.get("reference")):
-        if isinstance(given, str | os.PathLike) and os.path.isfile(given):
-            verified_run(Path(given))
+        verified_run(given)
     positions = list(dict.fromkeys(position for node in nodes for position in _to_match(node)))
     needs = positions + [node.position for node in receivers]
     reading: Record = {name: value for name, value in options.items() if name in READING}
@@ -177,11 +183,8 @@ def read_inputs(
         require_no_bos(prompts, options.get("bos"))
     metric = options.get("metric") or default_metric(prompts)
     unit = unit_column(options.get("unit"), prompts)
-    if metric == "loss" and positions == [END]:
-        raise InputError(
-            "a text's last token predicts nothing, so nodes at END cannot change its loss; "
-            "leave out @END, or use --metric kl"
-        )
+    if metric == "loss":
+        _require_before_the_end(needs, prompts)
     workers = Workers(model, whole_number(options.get("threads"), "threads"), options.get("executor"))
     require_likely_spelling(model, prompts, workers.threads)
     return Inputs(

@@ -4,10 +4,9 @@ This is the one place where logic is written twice on purpose: nothing here call
 summary. Every figure is derived again with Python's own float64 arithmetic.
 """
 
-import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpt2np.check.conclusions import add_conclusions
@@ -16,6 +15,7 @@ from gpt2np.check.rows import prompt_faults, score_faults
 from gpt2np.errors import InputError
 from gpt2np.results.data import Record, ResultData
 from gpt2np.results.folder import MALFORMED, read_folder, require_run_folder
+from gpt2np.run_files import changed_files, listed_files, run_info
 
 CANNOT_PROVE = (
     "This shows that the figures follow from the saved rows, not that the rows came from the model: two "
@@ -34,34 +34,36 @@ class Check:
         return not self.faults
 
 
-def _file_faults(result: ResultData, folder: Path) -> list[str]:
-    faults = [
-        f"the stage {s['name']!r} is {s['status']}"
-        for s in result.info["stages"]
-        if s["status"] != "complete"
-    ]
-    for name, recorded in result.info["files"].items():
-        with (folder / name).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != recorded:
-                faults.append(f"{name} has changed since the run wrote it: its hash differs")
-    return faults
+def _stage_faults(result: ResultData) -> list[str]:
+    stages = result.info["stages"]
+    return [f"the stage {s['name']!r} is {s['status']}" for s in stages if s["status"] != "complete"]
 
 
-def check_folder(path: str | os.PathLike[str], derive: Callable[[Rows], Record]) -> Check:
-    folder = require_run_folder(path)
+def _hash_faults(folder: Path) -> list[str]:
+    try:
+        return list(changed_files(folder, listed_files(folder, run_info(folder) or {})))
+    except InputError:  # run.json itself is at fault, and reading the folder has said so
+        return []
+
+
+def _check_content(folder: Path, derive: Callable[[Rows], Record]) -> Check:
     faults: list[str] = []
     try:
-        result = read_folder(folder)
+        result = read_folder(folder, compare_hashes=False)
         faults += prompt_faults(result)
         faults += score_faults(result)
         again = Rows(result, faults)
         again.confirm(add_conclusions(again, derive(again)))
-        faults += _file_faults(result, folder)
+        faults += _stage_faults(result)
     except InputError as error:
         return Check([*faults, str(error)])
-    except OSError as error:
-        return Check([*faults, f"cannot read {error.filename}: {error.strerror}"])
     except MALFORMED as error:
         return Check([*faults, f"the folder's records are malformed ({type(error).__name__}: {error})"])
     rows = sum(len(table.labels) for table in result.tables.values()) * len(result.prompts)
     return Check(faults, rows, again.figures)
+
+
+def check_folder(path: str | os.PathLike[str], derive: Callable[[Rows], Record]) -> Check:
+    folder = require_run_folder(path)
+    found = _check_content(folder, derive)
+    return replace(found, faults=list(dict.fromkeys(found.faults + _hash_faults(folder))))

@@ -25,10 +25,9 @@ from gpt2np.run_files import INFO, require_unchanged, verified_run
 CircuitSource = str | os.PathLike[str] | Circuit | EdgeCircuit | Edges | Ranking | Iterable[str | Node]
 
 # The first two are from Wang et al. (2022). All three were found in GPT-2 small, under the mean.
-_BUILT_IN_FACTS = f"replace: mean\nmodel: {GPT2_SMALL}\n"
 BUILT_IN = {
-    "ioi": """
-        scope: heads
+    "ioi": f"""
+        scope: heads, replace: mean, model: {GPT2_SMALL}
         name mover: 9.9@END 10.0@END 9.6@END
         backup name mover: 10.10@END 10.6@END 10.2@END 10.1@END 11.2@END 9.7@END 9.0@END 11.9@END
         negative name mover: 10.7@END 11.10@END
@@ -37,16 +36,16 @@ BUILT_IN = {
         duplicate token: 0.1@S2 0.10@S2 3.0@S2
         previous token: 2.2@S1+1 4.11@S1+1
         """,
-    "ioi-naive": """
-        scope: heads
+    "ioi-naive": f"""
+        scope: heads, replace: mean, model: {GPT2_SMALL}
         name mover: 9.9@END 10.0@END 9.6@END
         S-inhibition: 7.3@END 7.9@END 8.6@END 8.10@END
         induction: 5.5@S2 5.9@S2
         duplicate token: 0.10@S2 3.0@S2
         previous token: 2.2@S1+1 4.11@S1+1
         """,
-    "study": """
-        scope: heads@END
+    "study": f"""
+        scope: heads@END, replace: mean, model: {GPT2_SMALL}
         L8H10@END L8H6@END L9H9@END
         """,
 }
@@ -110,7 +109,12 @@ def _read(source: CircuitSource, config: Config | None, ranked: bool) -> Circuit
     if not isinstance(source, str):
         return _from_text("\n".join(map(str, source)), config)
     if source.lower() in BUILT_IN:
-        return _from_text(_BUILT_IN_FACTS + BUILT_IN[source.lower()], config)
+        if os.path.exists(source):
+            raise InputError(
+                f"{source} is both a built-in circuit and a path here. Write {os.curdir}{os.sep}{source} for "
+                "the path; for the built-in circuit, rename the path or work in another folder"
+            )
+        return _from_text(BUILT_IN[source.lower()], config)
     if os.path.isfile(path := os.path.expanduser(source)):
         return _from_file(Path(path), config, ranked)
     try:

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from gpt2np.errors import InputError, for_shell
-from gpt2np.folders import can_resume, claim_folder
+from gpt2np.errors import InputError
+from gpt2np.folders import claim_folder
 from gpt2np.results import migration
 from gpt2np.results.data import Record, ResultData
 from gpt2np.results.table import read_table
+from gpt2np.run_files import INFO as INFO
+from gpt2np.run_files import listed_files, require_unchanged
 
 FORMAT = 2
-INFO = "run.json"
 STANDARD_FILES = (
     "summary.json",
     "prompts.jsonl",
@@ -110,7 +111,8 @@ def require_run_folder(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def read_folder(path: str | os.PathLike[str]) -> ResultData:
+def read_folder(path: str | os.PathLike[str], compare_hashes: bool = True) -> ResultData:
+    """Only `check` leaves the hashes aside, so that it can go on to name the rows that are wrong."""
     folder = require_run_folder(path)
 
     def read(name: str, reader: Any, *arguments: Any) -> Any:
@@ -126,12 +128,12 @@ def read_folder(path: str | os.PathLike[str]) -> ResultData:
     info = read(INFO, _read_json)
     if (written_as := info.get("format")) not in (1, FORMAT):
         raise InputError(f"the run has format {written_as!r}; this gpt2np reads formats 1 and {FORMAT}")
-    if info.get("status") != "complete" or not isinstance(info.get("files"), dict):
-        advice = f". To continue it: {for_shell('gpt2np', 'resume', folder)}" if can_resume(folder) else ""
-        raise InputError(f"the run did not finish: its status in {INFO} is {info.get('status')!r}{advice}")
+    files = listed_files(folder, info)
+    if compare_hashes:
+        require_unchanged(folder, files)
     if written_as == 1:
         migration.upgrade_info(info)
-    files, summary = info["files"], read("summary.json", _read_json)
+    summary = read("summary.json", _read_json)
     prompts = read("prompts.jsonl", _read_lines)
     if len(prompts) != summary.get("prompts"):
         raise InputError(
@@ -140,7 +142,7 @@ def read_folder(path: str | os.PathLike[str]) -> ResultData:
     tables = info.get("tables")
     if not isinstance(tables, list) or "scores" not in tables:
         raise InputError(f"{INFO} has lost its list of tables")
-    if any(Path(name).name != name for name in map(str, (*tables, *files))):
+    if any(Path(name).name != name for name in map(str, tables)):
         raise InputError(f"{INFO} lists a file outside the folder")
     known = {*STANDARD_FILES, *(f"{name}.csv" for name in tables)}
     result = ResultData(

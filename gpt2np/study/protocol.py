@@ -5,6 +5,7 @@ from itertools import permutations, product
 
 from gpt2np.analysis.audit import Audit
 from gpt2np.analysis.command import spell_command
+from gpt2np.circuits.reading import BUILT_IN
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.tasks import NEW_NAMES, OLD_NAMES, STUDY_TEMPLATES, Record, ioi_record
 from gpt2np.results.summary import About
@@ -67,7 +68,7 @@ def run_study(
     job = Audit(
         model,
         prompts,
-        "study",
+        BUILT_IN["study"],
         reference=study_references(),
         replace="zero,mean",
         tests="faithfulness,completeness,minimality",
