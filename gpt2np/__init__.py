@@ -18,7 +18,8 @@ _NAMES = {
     "checkpoint.tokenizer": ["load_tokenizer"],
     "circuits.circuit": ["Circuit", "EdgeCircuit"],
     "circuits.reading": ["read_circuit", "read_ranking"],
-    "circuits.nodes": ["parse_nodes", "parse_scope"],
+    "circuits.nodes": ["parse_nodes"],
+    "circuits.scopes": ["parse_scope"],
     "cli.resuming": ["resume"],
     "errors": ["InputError"],
     "looking.attention": ["attention_chart", "attention_table"],
@@ -51,9 +52,9 @@ if TYPE_CHECKING:
     from gpt2np.circuits.circuit import Circuit as Circuit
     from gpt2np.circuits.circuit import EdgeCircuit as EdgeCircuit
     from gpt2np.circuits.nodes import parse_nodes as parse_nodes
-    from gpt2np.circuits.nodes import parse_scope as parse_scope
     from gpt2np.circuits.reading import read_circuit as read_circuit
     from gpt2np.circuits.reading import read_ranking as read_ranking
+    from gpt2np.circuits.scopes import parse_scope as parse_scope
     from gpt2np.cli.resuming import resume as resume
     from gpt2np.errors import InputError as InputError
     from gpt2np.looking.attention import attention_chart as attention_chart

@@ -110,3 +110,9 @@ def test_a_part_at_the_last_token_is_refused_under_the_loss(tiny, tmp_path, run)
     with pytest.raises(InputError, match="last token predicts nothing"):
         run(tiny, texts)
     assert gpt2np.sweep(tiny, texts, "MLP0@2..END").summary["sweep"][0]["effect"] != 0
+
+
+def test_a_scope_of_edges_is_parsed_like_one_of_nodes(tiny):
+    scope = parse_scope("Edges@end", tiny.config)
+    assert (scope.name, len(scope.edges), scope.parts) == ("edges@END", 262, scope.edges)
+    assert parse_scope("mlps", tiny.config).parts == parse_nodes("MLP0 MLP1 MLP2")

@@ -102,7 +102,11 @@ def one_edge(**entry):
     ("changes", "top", "cause"),
     [
         ({"cfg": {"n_layers": 12, "n_heads": 4}}, None, "another model: its n_layers is 12"),
-        ({"cfg": {"n_layers": 3, "n_heads": 4, "d_model": 32}}, None, "another model: its d_model"),
+        (
+            {"cfg": {"n_layers": 3, "n_heads": 4, "d_model": 32}},
+            None,
+            "its d_model is 32, and this model's 16. No edge",
+        ),
         ({"cfg": {"n_layers": 3, "n_heads": 4, "parallel_attn_mlp": True}}, None, "another model"),
         ({"cfg": {"n_layers": "3", "n_heads": 4}}, None, "n_layers in its cfg is not a number"),
         ({"cfg": {}}, None, "model is unknown"),
@@ -118,6 +122,7 @@ def one_edge(**entry):
         (one_edge(in_graph=False), None, "--top N"),
         (one_edge(score=None), 1, "no score for EMB->MLP0"),
         (one_edge(score=0), 1, "is zero"),
+        ({"edges": {}}, None, "lists no edges"),
         ({}, 4, "from 1 to 3"),
         ({}, 0, "from 1 to 3"),
     ],
@@ -127,7 +132,9 @@ def test_a_bad_graph_file_is_refused_with_the_cause(tmp_path, changes, top, caus
         read_circuit(saved(tmp_path, document(**changes)), CONFIG, top)
 
 
-@pytest.mark.parametrize(("text", "cause"), [("// mine\n{}", "not valid JSON"), ('["L1H1"]', "has no cfg")])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("// mine\n{}", "not valid JSON"), ('{"L1H1": 2}', "has no cfg")]
+)
 def test_other_json_is_not_read_as_text(tmp_path, text, cause):
     (path := tmp_path / "graph.json").write_text(text)
     with pytest.raises(InputError, match=cause):
@@ -147,7 +154,7 @@ def test_a_pickle_is_refused_under_any_name_with_the_way_to_convert_it(tmp_path)
     with zipfile.ZipFile(tmp_path / "c", "w") as archive:
         archive.writestr("graph/data.pkl", "")
     for path in tmp_path.iterdir():
-        with pytest.raises(InputError, match=r"is a pickle.*to_json"):
+        with pytest.raises(InputError, match=r"is a pickle.*transformer-lens<4.*to_json"):
             read_circuit(path, CONFIG)
 
 

@@ -9,6 +9,7 @@ import pytest
 import gpt2np
 from gpt2np import InputError, parse_nodes
 from gpt2np.circuits.edges import Edges
+from gpt2np.circuits.ranking import Ranking
 from tests.plain import cells, logit_diff, plain, replaced
 from tests.test_check import cell, damaged, entry, text
 from tests.test_edge_passes import GRAPH, outputs_of, sum_of_terms
@@ -200,6 +201,63 @@ def test_a_published_graph_is_run_with_bos(tiny, tmp_path):
     assert result.prompts[0]["bos"] and gpt2np.sweep(tiny, TWO, path, top=1).prompts[0]["bos"]
     assert "scores only 1 of them" in str(result)
     assert gpt2np.check_run(result.folder)
+
+
+def ranking_of(scores):
+    return Ranking(Edges.every(GRAPH), np.asarray(scores, dtype=float), Edges(GRAPH))
+
+
+def test_a_ranking_whose_helpful_edges_are_negative_is_refused_until_its_sign_is_given(tiny, made, tmp_path):
+    right = gpt2np.read_ranking(made["ig"].folder, tiny.config)
+    upside_down = ranking_of(-right.scores)
+    with pytest.raises(InputError, match="--sign negative"):
+        gpt2np.curve(tiny, RECORDS, upside_down, out=tmp_path / "refused")
+    assert not (tmp_path / "refused").exists()
+    turned = gpt2np.curve(tiny, RECORDS, upside_down, sign="negative", unit="prompt", out=tmp_path / "run")
+    assert (turned.summary, gpt2np.check_run(turned.folder).faults) == (made["curve"].summary, [])
+    trusted = gpt2np.curve(tiny, RECORDS, upside_down, sign="positive")
+    assert trusted.summary["points"][5]["digest"] == upside_down.strongest(13, signed=True).digest
+    with pytest.raises(InputError, match="positive or negative"):
+        gpt2np.curve(tiny, RECORDS, right, sign="+")
+
+
+def test_the_sign_follows_a_metric_where_lower_is_better(tiny):
+    scores = [record["effect"] for record in gpt2np.sweep(tiny, TWO, "edges", metric="kl").summary["sweep"]]
+    assert gpt2np.curve(tiny, TWO, ranking_of(scores), metric="kl").summary["points"]
+    with pytest.raises(InputError, match="--sign negative"):
+        gpt2np.curve(tiny, TWO, ranking_of(-np.array(scores)), metric="kl")
+
+
+def test_no_figure_of_a_curve_depends_on_the_order_of_tied_edges(tiny, made, tmp_path):
+    scores = np.abs(gpt2np.read_ranking(made["ig"].folder, tiny.config).scores)
+    scores[np.argsort(-scores)[12:]] = 0
+    result = gpt2np.curve(tiny, RECORDS, ranking_of(scores), out=tmp_path)
+    assert (result.summary["CPR"], result.summary["CMD"]) == (None, None)
+    sizes = [point["edges"] for point in result.summary["points"]]
+    assert sizes == [0, 0, 1, 2, 5, 12, 12, 12, 12, N_EDGES] * 2
+    assert "which of them came first" in " ".join(str(result).split())
+    assert "under 50%" in result.details()
+    assert result.chart("curve").data[0].x[-2] == 12 / N_EDGES
+    assert gpt2np.check_run(tmp_path).faults == []
+    assert "CPR is 0.5" in damaged(result, entry("summary.json", "CPR", to=0.5), tmp_path.with_name("tied"))
+
+
+def test_ties_among_edges_that_change_nothing_leave_the_areas(tiny, tmp_path):
+    """Before the prompts differ, no edge has an effect, and these are half of the scope."""
+    gpt2np.sweep(tiny, RECORDS, "edges@0,edges@S2..END", out=tmp_path / "ranking")
+    result = gpt2np.curve(tiny, RECORDS, tmp_path / "ranking", out=tmp_path / "run")
+    assert "signed-0.5" in result.settings["tied"]
+    assert result.summary["CPR"] is not None
+    assert gpt2np.check_run(tmp_path / "run").faults == []
+
+
+def test_top_never_chooses_among_equal_scores(tiny):
+    scores = np.zeros(N_EDGES)
+    scores[[5, 9, 30, 40]] = 3, -2, 2, 1
+    assert len(gpt2np.read_circuit(ranking_of(scores), tiny.config, top=3).edges) == 3
+    for top, advice in ((2, "--top 1 or 3"), (20, f"--top 4 or {N_EDGES}")):
+        with pytest.raises(InputError, match=f"equal scores.*{advice}"):
+            gpt2np.read_circuit(ranking_of(scores), tiny.config, top=top)
 
 
 def test_the_areas_are_withheld_where_the_pairs_change_nothing(tiny, made, tmp_path):

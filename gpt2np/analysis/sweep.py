@@ -10,11 +10,12 @@ from gpt2np.analysis.options import Options, as_text, whole_number
 from gpt2np.analysis.sweeping import Request
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit
-from gpt2np.circuits.edge_text import EdgeScope, is_edge_scope, listed_scope, parse_edge_scope
+from gpt2np.circuits.edge_text import EdgeScope, is_edge_scope, listed_scope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.made import Made
-from gpt2np.circuits.nodes import Node, Scope, parse_scope, spell
+from gpt2np.circuits.nodes import Node, Scope, spell
 from gpt2np.circuits.reading import BUILT_IN, TOP_NEEDS_SCORES, read_circuit
+from gpt2np.circuits.scopes import parse_scope
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.reading import PromptSource
@@ -27,9 +28,8 @@ def _scope(nodes: Swept, top: int | None, config: Config) -> tuple[Scope | EdgeS
     """A scope, or else the members of a circuit and how that was made."""
     if top is None and not isinstance(nodes, os.PathLike | Circuit | EdgeCircuit | Edges):
         nodes = as_text(nodes)
-        parse = parse_edge_scope if is_edge_scope(nodes) else parse_scope
         try:
-            return parse(nodes, config), Made()
+            return parse_scope(nodes, config), Made()
         except InputError:
             if nodes.lower() not in BUILT_IN and not os.path.exists(os.path.expanduser(nodes)):
                 raise

@@ -34,15 +34,26 @@ def derive(rows: Rows) -> Record:
 
     scope = parse_edge_scope(trial[0], config).edges
     scores = parse_graph(rows.result.extras["graph.json"], "graph.json", config).by_edge()
-    rankings = {
-        "signed": sorted(scope, key=lambda edge: -scores.get(edge, 0)),
-        "absolute": sorted(scope, key=lambda edge: -abs(scores.get(edge, 0))),
+    values = {
+        "signed": {edge: scores.get(edge, 0) for edge in scope},
+        "absolute": {edge: abs(scores.get(edge, 0)) for edge in scope},
     }
     points: list[Record] = []
     units = rows.units(rows.everyone)
-    for order, ranked in rankings.items():
+    moved_by_ties = {}
+    for order, value in values.items():
+        ranked = sorted(value, key=lambda edge: -value[edge])
         for part in SHARES:
-            name, circuit = f"{order}-{part:g}", Edges.of(scope.graph, ranked[: int(part * len(ranked))])
+            name, count = f"{order}-{part:g}", int(part * len(ranked))
+            top = ranked[:count]
+            # Runs of format 2 may have no list of ties, and then took tied edges in the graph's order.
+            if "tied" in rows.settings and 0 < count < len(ranked) and value[top[-1]] == value[ranked[count]]:
+                top = [edge for edge in top if value[edge] > value[ranked[count]]]
+                short, past = (Label(*trial, "kept", circuit=name + end) for end in ("", "-with-ties"))
+                moved_by_ties[name] = mean_size(
+                    minus(rows.D(short, rows.everyone), rows.D(past, rows.everyone))
+                )
+            circuit = Edges.of(scope.graph, top)
             point: Record = {"name": name, "order": order, "share": part, "edges": len(circuit)}
             point |= {"connected": len(circuit.connected()), "digest": circuit.digest}
             label = Label(*trial, "kept", circuit=name)
@@ -53,8 +64,10 @@ def derive(rows: Rows) -> Record:
                 "recovered": None if point["recovered"] is None else units.ratio(minus(D, E), minus(M, E)),
             }
             points.append(point)
-    f = {order: [point["recovered"] for point in points if point["order"] == order] for order in rankings}
-    withheld = None in f["signed"]
+    f = {order: [point["recovered"] for point in points if point["order"] == order] for order in values}
+    if list(moved_by_ties) != rows.settings.get("tied", []):
+        rows.faults.append("run.json does not list the sizes at which graph.json has ties")
+    withheld = None in f["signed"] or any(mean_size(minus(M, E)) / 1000 < R for R in moved_by_ties.values())
     return {
         "CPR": None if withheld else area(f["signed"]),
         "CMD": None if withheld else area([abs(1 - each) for each in f["absolute"]]),

@@ -27,6 +27,11 @@ class Circuit:
         in_order = {node: name for name, nodes in self.classes.items() for node in nodes}
         object.__setattr__(self, "class_of", in_order)
 
+    @classmethod
+    def of(cls, nodes: Iterable[Node], made: Made) -> "Circuit":
+        """With no classes."""
+        return cls({node: str(node) for node in nodes}, made)
+
     @property
     def nodes(self) -> Nodes:
         return tuple(self.class_of)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.edges import EMB, Edge, Edges, Graph
 from gpt2np.circuits.nodes import Node, parse_unit, split_position, words_of
+from gpt2np.circuits.spellings import POSITIONS, in_our_spelling
 from gpt2np.errors import InputError, quote
 from gpt2np.prompts.positions import Position
 
@@ -34,8 +35,10 @@ def _in_graph(unit: str, graph: Graph) -> Node | None:
 
 @functools.lru_cache(maxsize=8192)
 def _sender(unit: str, graph: Graph) -> int:
-    if unit.upper() in ("EMB", "INPUT"):
+    if in_our_spelling(unit).upper() == "EMB":
         return EMB
+    if in_our_spelling(unit) == POSITIONS:
+        raise InputError("the sender is the position embedding, which is always kept; leave the edge out")
     node = _in_graph(unit, graph)
     if node is None or node.unit not in graph.sender_index:
         raise InputError(f"{quote(unit)} is not a sender, which is EMB, a head or an MLP")
@@ -44,7 +47,7 @@ def _sender(unit: str, graph: Graph) -> int:
 
 @functools.lru_cache(maxsize=8192)
 def _receiver(unit: str, graph: Graph) -> int:
-    if unit.upper() == "LOGITS":
+    if in_our_spelling(unit).upper() in ("LOGITS", f"LOGITS_AFTER_LAYER_{graph.n_layer - 1}"):
         return graph.logits
     node = _in_graph(unit, graph)
     if node is None or node.unit not in graph.receiver_index:
@@ -88,6 +91,10 @@ class EdgeScope(NamedTuple):
     name: str  # canonical
     edges: Edges
     whole: bool  # it is all edges, at some positions, and lists none
+
+    @property
+    def parts(self) -> Edges:
+        return self.edges
 
 
 def listed_scope(edges: Edges) -> EdgeScope:

@@ -7,16 +7,19 @@ that has positions, `at`, with a score and a mark for each.
 import json
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpt2np.checkpoint.config import Config
+from gpt2np.circuits.circuit import Circuit, EdgeCircuit
 from gpt2np.circuits.edge_text import parse_edge
 from gpt2np.circuits.edges import Edge, Edges, Graph
 from gpt2np.circuits.made import Made
-from gpt2np.circuits.ranking import Ranking
+from gpt2np.circuits.nodes import Node, parse_scope, parse_unit, require_in_model, spell
+from gpt2np.circuits.ranking import NodeRanking, Ranking
 from gpt2np.errors import InputError, quote
 
 GRAPH_FILE = "graph.json"
@@ -32,19 +35,36 @@ def refuse_pickle(path: Path) -> None:
     if path.suffix.lower() in PICKLES or re.match(rb"(?s)\x80[\x02-\x05]|PK\x03\x04.*\.pkl", start):
         raise InputError(
             f"{path} is a pickle, which can run code as it loads, so gpt2np does not open it. If you trust "
-            "it, convert it where EAP-IG is installed: Graph.from_pt('graph.pt').to_json('graph.json')"
+            "it, convert it with the tool that wrote it. EAP-IG needs 'transformer-lens<4' installed, and "
+            "then Graph.from_pt('graph.pt').to_json('graph.json')"
         )
 
 
-def parse_graph(text: str, name: str, config: Config) -> Ranking:
+def parse_json(text: str) -> Any:
     try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
-        _require_fit(document, config)
-        return _ranking(document, Graph.of(config), name)
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not valid JSON: {error}") from None
+
+
+def parse_graph(text: str, name: str, config: Config) -> Ranking:
+    """The edges of a graph file that a run wrote."""
+    try:
+        return _ranking(parse_json(text), name, config)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name} is not valid JSON: {error}") from None
+
+
+def read_graph(document: Any, name: str, config: Config) -> Ranking | NodeRanking:
+    """A graph ranks its edges if it scores any, and otherwise its nodes if it scores or marks those."""
+    ranking = _ranking(document, name, config)
+    if not np.nan_to_num(ranking.scores).any() and (of_nodes := _node_ranking(document, ranking, config)):
+        return of_nodes
+    if not ranking.edges:
+        raise InputError("it lists no edges")
+    return ranking
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -72,14 +92,24 @@ def _require_fit(document: Any, config: Config) -> None:
     cfg = document["cfg"]
     if "n_layers" not in cfg or "n_heads" not in cfg:
         raise InputError("its cfg does not give n_layers and n_heads, so its model is unknown")
+    differences = {}
     for key, ours in _cfg(config).items():
-        if not isinstance(cfg.get(key, ours), int | float):
-            raise InputError(f"{key} in its cfg is not a number, true or false: {json.dumps(cfg[key])[:40]}")
-        if cfg.get(key, ours) != ours:
-            raise InputError(
-                f"it is a graph for another model: its {key} is {json.dumps(cfg[key])[:40]}, and this "
-                f"model's is {json.dumps(ours)}. Choose the model with --model"
-            )
+        theirs = cfg.get(key, ours)
+        if not isinstance(theirs, int | float):
+            raise InputError(f"{key} in its cfg is not a number, true or false: {json.dumps(theirs)[:40]}")
+        if theirs != ours:
+            differences[key] = f"its {key} is {json.dumps(theirs)[:40]}, and this model's {json.dumps(ours)}"
+    if differences.keys() == {"d_model"}:  # some published graphs of GPT-2 small give another model's width
+        raise InputError(
+            f"its layers and heads are this model's, but {differences['d_model']}. No edge depends on "
+            "d_model, so if the graph was made with this model, correct that field of its cfg"
+        )
+    if differences:
+        model = _made(document).model
+        raise InputError(
+            f"it is a graph for another model: {'; '.join(differences.values())}. Give "
+            f"{quote(model.name) if model else 'the model that made it'} with --model"
+        )
     masks = [node.get("neurons") for node in document["nodes"].values() if isinstance(node, dict)]
     if document.get("neurons") or any(isinstance(mask, list) and not all(mask) for mask in masks):
         raise InputError("it has neuron masks, which keep part of a sender's output; an edge here is whole")
@@ -87,7 +117,7 @@ def _require_fit(document: Any, config: Config) -> None:
 
 def _entry(word: str, entry: Any) -> tuple[float, bool]:
     if not isinstance(entry, dict) or not entry.keys() & {"score", "in_graph"}:
-        raise InputError(f"the edge {quote(word)} needs an object with score and in_graph")
+        raise InputError(f"{quote(word)} needs an object with score and in_graph")
     score, chosen = entry.get("score"), entry.get("in_graph", False)
     if chosen not in (True, False):
         raise InputError(f"in_graph of {quote(word)} must be true or false, not {json.dumps(chosen)[:40]}")
@@ -107,7 +137,9 @@ def _made(document: dict[str, Any]) -> Made:
         raise InputError(f"in its entry gpt2np, {error}") from None
 
 
-def _ranking(document: dict[str, Any], graph: Graph, name: str) -> Ranking:
+def _ranking(document: Any, name: str, config: Config) -> Ranking:
+    _require_fit(document, config)
+    graph = Graph.of(config)
     entries: dict[Edge, tuple[float, bool]] = {}
     for key, whole in document["edges"].items():
         parts = {key: whole}
@@ -118,12 +150,41 @@ def _ranking(document: dict[str, Any], graph: Graph, name: str) -> Ranking:
             if edge in entries:
                 raise InputError(f"the edge {quote(word)} is given twice")
             entries[edge] = _entry(word, entry)
-    if not entries:
-        raise InputError("it lists no edges")
     edges = Edges.of(graph, entries)
-    scores, chosen = np.array([entries[edge] for edge in edges]).T
+    scores, chosen = np.array([entries[edge] for edge in edges]).reshape(-1, 2).T
     marked = edges.take(np.flatnonzero(chosen))
     return Ranking(edges, scores, marked, _made(document), name)
+
+
+def _node_ranking(document: dict[str, Any], edges: Ranking, config: Config) -> NodeRanking | None:
+    """None if the file says nothing of its heads and MLPs that its edges do not say."""
+    entries: dict[Node, tuple[float, bool]] = {}
+    for word, entry in document["nodes"].items():
+        if word in ("input", "logits"):
+            continue
+        if isinstance(entry, bool):  # in that library's earlier files
+            entry = {"in_graph": entry}
+        if isinstance(entry, dict) and isinstance(score := entry.get("score"), float) and math.isnan(score):
+            entry = entry | {"score": None}  # NaN is how that library writes a missing score
+        if (node := parse_unit(word)) in entries or node.site not in ("z", "mlp"):
+            raise InputError(f"the node {quote(word)} is given twice, or is neither a head nor an MLP")
+        entries[node] = _entry(word, entry)
+    require_in_model(entries, config)
+    scores = {node: score for node, (score, _) in entries.items() if not math.isnan(score)}
+    marked = [node for node, (_, is_marked) in entries.items() if is_marked]
+    if not any(scores.values()) and (edges.chosen or not marked):
+        return None
+    chosen: Circuit | EdgeCircuit = Circuit.of(marked, replace(edges.made, scope="heads,mlps"))
+    if edges.chosen:
+        chosen = edges.circuit(top=None)
+    # That library always keeps a node that has no score, so such a node is outside the scope.
+    words = []
+    for kind in ("heads", "mlps"):
+        every = parse_scope(kind, config).nodes
+        scored = [node for node in every if node in scores]
+        words += [kind] if len(scored) == len(every) else spell(scored).split()
+    made = replace(edges.made, scope=",".join(words))
+    return NodeRanking(tuple(scores), np.array(list(scores.values())), chosen, made, edges.name)
 
 
 def _their_name(ours: str) -> str:

@@ -8,20 +8,19 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpt2np.checkpoint.config import Config
+from gpt2np.circuits.spellings import close_up_names, in_our_spelling
 from gpt2np.errors import InputError, quote
 from gpt2np.prompts.positions import Position, parse_position
 from gpt2np.sites import units_at
 
-# Each also takes EAP-IG's spelling: a9.h9, a9.h9<q> and m0.
-_LETTER = r"(?:\.(?P<ours>[QKV])|<(?P<theirs>[QKV])>)?"
-_LAYER = r"(?:L([0-9]{1,4})\.?H|A([0-9]{1,4})\.H|([0-9]{1,4})\.(?!0[0-9]))"  # 0.05 is no head
-_HEAD = re.compile(_LAYER + r"(?P<head>[0-9]{1,4})" + _LETTER)
-_LETTERED_HEAD = re.compile(r"[LA][0-9]+\.?H[0-9]", re.IGNORECASE)
+_LAYER = r"(?:L([0-9]{1,4})\.?H|([0-9]{1,4})\.(?!0[0-9]))"  # 0.05 is no head
+_HEAD = re.compile(_LAYER + r"(?P<head>[0-9]{1,4})(?:\.(?P<letter>[QKV]))?")
+_LETTERED_HEAD = re.compile(r"<?[LA][0-9]+(\.?H|\.)[0-9]", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}")
-_WHOLE = re.compile(r"(MLP|M|RESID|ATTN)([0-9]{1,4})")
+_WHOLE = re.compile(r"(MLP|RESID|ATTN)([0-9]{1,4})")
 _NEURON = re.compile(r"MLP([0-9]{1,4})\.N([0-9]{1,6})")
 _PATTERN = re.compile(r"(?P<heads>.+?)\.PATTERN(?:\.(?P<keys>.*))?")
-_SITE_OF_PREFIX = {"M": "mlp", "MLP": "mlp", "RESID": "resid", "ATTN": "attn_out"}
+_SITE_OF_PREFIX = {"MLP": "mlp", "RESID": "resid", "ATTN": "attn_out"}
 _PREFIX_OF_SITE = {"mlp": "MLP", "resid": "RESID", "attn_out": "ATTN"}
 
 _SITE_OF_SCOPE = {
@@ -76,7 +75,7 @@ def spell(nodes: Iterable[Node]) -> str:
 def words_of(text: str) -> list[str]:
     """The words between spaces, commas and semicolons. An edge is one word, however its arrow is spaced."""
     text = "->".join(part.strip() for part in text.replace("\N{RIGHTWARDS ARROW}", "->").split("->"))
-    return [word for word in re.split(r"[\s,;]+", text) if word]
+    return [word for word in re.split(r"[\s,;]+", close_up_names(text)) if word]
 
 
 def split_position(word: str) -> tuple[str, Position | None]:
@@ -121,12 +120,12 @@ def _split_pattern(unit: str) -> tuple[str, Position | None] | None:
 def parse_unit(unit: str, position: Position | None = None) -> Node:
     if (pattern := _split_pattern(unit)) and (node := parse_unit(pattern[0], position)).site == "z":
         return node._replace(site="pattern", keys=pattern[1])
-    if head := _HEAD.fullmatch(unit.upper()):
-        site = head["ours"] or head["theirs"] or "z"
-        return Node(site.lower(), int(head[1] or head[2] or head[3]), int(head["head"]), position)
-    if neuron := _NEURON.fullmatch(unit.upper()):
+    ours = in_our_spelling(unit).upper()
+    if head := _HEAD.fullmatch(ours):
+        return Node((head["letter"] or "z").lower(), int(head[1] or head[2]), int(head["head"]), position)
+    if neuron := _NEURON.fullmatch(ours):
         return Node("neurons", int(neuron[1]), int(neuron[2]), position)
-    if whole := _WHOLE.fullmatch(unit.upper()):
+    if whole := _WHOLE.fullmatch(ours):
         return Node(_SITE_OF_PREFIX[whole[1]], int(whole[2]), 0, position)
     raise InputError(f"{quote(unit)} is not a node; write, for example, L9H9@END, 9.9@end, MLP0@S2 or L5H5")
 
@@ -151,6 +150,10 @@ def require_in_model(nodes: Iterable[Node], config: Config) -> None:
 class Scope(NamedTuple):
     name: str  # canonical
     nodes: Nodes
+
+    @property
+    def parts(self) -> Nodes:
+        return self.nodes
 
 
 class _Family(NamedTuple):

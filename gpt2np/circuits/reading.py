@@ -11,18 +11,21 @@ from typing import Any, overload
 from gpt2np.checkpoint.config import Config
 from gpt2np.checkpoint.files import Identity
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit, edge_circuit, node_circuit
+from gpt2np.circuits.edge_lists import circuit_of_graphviz, circuit_of_pairs, is_graphviz
 from gpt2np.circuits.edge_text import is_edge
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.grammar import read_listing
-from gpt2np.circuits.graph_file import GRAPH_FILE, parse_graph, refuse_pickle
+from gpt2np.circuits.graph_file import GRAPH_FILE, parse_json, read_graph, refuse_pickle
 from gpt2np.circuits.made import GPT2_SMALL, Made, ModelName
 from gpt2np.circuits.nodes import Node
-from gpt2np.circuits.ranking import Ranking
+from gpt2np.circuits.ranking import NodeRanking, Ranking
 from gpt2np.errors import InputError
 from gpt2np.prompts.files import read_text
 from gpt2np.run_files import INFO, require_unchanged, verified_run
 
 CircuitSource = str | os.PathLike[str] | Circuit | EdgeCircuit | Edges | Ranking | Iterable[str | Node]
+Ranked = Ranking | NodeRanking
+Found = Circuit | EdgeCircuit | Ranked
 
 # The first two are from Wang et al. (2022). All three were found in GPT-2 small, under the mean.
 BUILT_IN = {
@@ -63,7 +66,7 @@ def read_circuit(
 ) -> Circuit | EdgeCircuit:
     """From a built-in name (`ioi`, `ioi-naive`, `study`), a file, a run folder, or text or a list.
 
-    Edges need the model's `config`. `top` takes that many edges of a graph file, by absolute score.
+    Edges need the model's `config`. `top` takes that many edges or nodes of a graph file, by absolute score.
     """
     return read_circuits([source], config, top)[0]
 
@@ -73,15 +76,9 @@ def read_circuits(
 ) -> list[Circuit | EdgeCircuit]:
     """`top` applies to each that has scores, and at least one must."""
     found = [_read(source, config, ranked=top is not None) for source in sources]
-    if top is not None and not any(isinstance(each, Ranking) for each in found):
+    if top is not None and not any(isinstance(each, Ranked) for each in found):
         raise InputError(TOP_NEEDS_SCORES)
-    return [_chosen(each, top) if isinstance(each, Ranking) else each for each in found]
-
-
-def _chosen(ranking: Ranking, top: int | None) -> EdgeCircuit:
-    if top is None and not ranking.chosen:
-        raise InputError(f"{ranking.name} marks no edge as in_graph. Take its strongest with --top N")
-    return EdgeCircuit(ranking.chosen if top is None else ranking.top(top), {}, ranking.made)
+    return [each.circuit(top) if isinstance(each, Ranked) else each for each in found]
 
 
 def read_ranking(source: str | os.PathLike[str] | Ranking, config: Config) -> Ranking:
@@ -89,13 +86,15 @@ def read_ranking(source: str | os.PathLike[str] | Ranking, config: Config) -> Ra
     if isinstance(source, str) and not os.path.exists(os.path.expanduser(source)):
         raise InputError(f"there is no file or folder {source}")
     found = _read(source, config, ranked=True)
+    if isinstance(found, NodeRanking):
+        raise InputError(f"{source} is a graph of nodes, and a curve ranks edges. Audit it with --top N")
     if not isinstance(found, Ranking):
         raise InputError(f"{source} has no scores: give a graph file, or the folder of a sweep of edges")
     found.require_scores()
     return found
 
 
-def _read(source: CircuitSource, config: Config | None, ranked: bool) -> Circuit | EdgeCircuit | Ranking:
+def _read(source: CircuitSource, config: Config | None, ranked: bool) -> Found:
     if isinstance(source, Circuit):
         return source
     if isinstance(source, Edges):
@@ -138,21 +137,35 @@ def _file_of(folder: Path, ranked: bool) -> Path:
     raise InputError(f"the folder {folder} has no {' or '.join(names)}; a sweep of edges writes one")
 
 
-def _from_file(path: Path, config: Config | None, ranked: bool) -> Circuit | EdgeCircuit | Ranking:
+def _from_file(path: Path, config: Config | None, ranked: bool) -> Found:
     if path.is_dir():
         path = _file_of(path, ranked)
     refuse_pickle(path)
     run, text = verified_run(path), read_text(path)
     if run and run["format"] == 1:  # it had no scope line, so a class could have that name
         text = re.sub(r"(?im)^scope:", "scope class:", text)
-    found: Circuit | EdgeCircuit | Ranking
-    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
-        found = parse_graph(text, str(path), _needed(config))
-    else:
-        found = _from_text(text, config)
+    try:
+        found = _from_content(text, path, config)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     if run and found.made.model is None:
         return replace(found, made=_made_by_run(path.parent, run).filled_from(found.made))
     return found
+
+
+def _from_content(text: str, path: Path, config: Config | None) -> Found:
+    if is_graphviz(text):
+        return circuit_of_graphviz(text, Graph.of(_needed(config)))
+    if path.suffix.lower() != ".json" and not re.match(r'\s*+(\{|\[\s*+["\[])', text):
+        return _from_text(text, config)
+    document = parse_json(text)
+    if not isinstance(document, list):
+        return read_graph(document, str(path), _needed(config))
+    if all(isinstance(each, str) for each in document):
+        return _from_text("\n".join(document), config)
+    if all(isinstance(each, list) and list(map(type, each)) == [str, str] for each in document):
+        return circuit_of_pairs(document, Graph.of(_needed(config)))
+    raise InputError("a list must hold names of nodes or edges, or else pairs of a sender and a receiver")
 
 
 def _made_by_run(folder: Path, info: dict[str, Any]) -> Made:

@@ -233,7 +233,7 @@ def audit(circuit: tuple[str, ...], **arguments: Any) -> None:
     ),
 )
 @click.option("--steps", type=int, metavar="N", help="The gradients that ig averages. Default: 5.")
-@click.option("--top", type=int, metavar="N", help="Sweep the strongest edges of a graph file in --nodes.")
+@click.option("--top", type=int, metavar="N", help="Sweep the N strongest of a graph file in --nodes.")
 @click.option(
     "--replace", metavar="KIND", help="zero, mean or resample. Default: mean with --reference, else resample."
 )
@@ -263,6 +263,11 @@ def sweep(**arguments: Any) -> None:
     required=True,
     metavar="FILE|DIR",
     help="EAP-IG's or MIB's JSON, or the folder of a sweep or search of edges.",
+)
+@click.option(
+    "--sign",
+    metavar="positive|negative",
+    help="The sign of a helpful edge's score, taken on trust. Default: positive, if patching agrees.",
 )
 @prompt_options
 @unit_option

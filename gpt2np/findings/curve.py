@@ -10,6 +10,9 @@ from gpt2np.results.summary import Interval, SizePoint, SplitFigures
 ORDER_NAMES = {"signed": "by signed score", "absolute": "by absolute score"}
 AREA_OF_ORDER = {"signed": "CPR", "absolute": "CMD"}
 CLOSE = 0.1  # a recovered share this near to the whole is named in the headline
+TIES_NOTE = (
+    "Where a share would split edges of equal score, none of them is kept, so the circuit is under it."
+)
 
 
 def points_of(result: ResultData, order: str) -> list[SizePoint]:
@@ -20,6 +23,11 @@ def share_name(point: SizePoint) -> str:
     return f"{100 * point['share']:g}%"
 
 
+def is_tied(result: ResultData, point: SizePoint) -> bool:
+    """Whether the point's circuit stops short of its share, because the next edges have equal scores."""
+    return point["name"] in result.settings.get("tied", ())
+
+
 def subject(result: ResultData) -> list[str]:
     settings = result.settings
     lines = [
@@ -28,6 +36,10 @@ def subject(result: ResultData) -> list[str]:
     ]
     if settings["scored"] < settings["edges"]:
         lines.append(f"The ranking scores only {settings['scored']:,} of them; the others count as zero.")
+    if settings.get("negated"):
+        lines.append(
+            "Its helpful edges were given as negative, so every score is negated, in graph.json too."
+        )
     if settings["notice"]:
         lines.append(settings["notice"])
     return lines
@@ -49,14 +61,27 @@ def sections(result: ResultData) -> Iterator[Section]:
         rows = [["empty circuit", "0", "0", *_cells(ends["empty"], {})]]
         for point in points_of(result, order):
             counts = f"{point['edges']:,}", f"{point['connected']:,}"
-            rows.append([share_name(point), *counts, *_cells(point, point["intervals"])])
+            rows.append(
+                [
+                    ("under " if is_tied(result, point) else "") + share_name(point),
+                    *counts,
+                    *_cells(point, point["intervals"]),
+                ]
+            )
         rows.append(["model", "", "", *_cells(ends["full"], {})])
         notes = [interval_note(result)] if order == "absolute" else []
+        if any(is_tied(result, point) for point in points_of(result, order)):
+            notes.insert(0, TIES_NOTE)
         yield Section(f"Ranked {name}, for {AREA_OF_ORDER[order]}", [Table(header, rows), *notes])
 
 
 def headline(result: ResultData) -> list[str]:
     summary = result.summary
+    if summary["CPR"] is None and summary["points"][0]["recovered"] is not None:
+        return [
+            "CPR and CMD are withheld: at some sizes the ranking gives several edges the same score, and the "
+            "areas would depend on which of them came first. An edge with no score counts as zero."
+        ]
     if summary["CPR"] is None:
         return [
             "CPR and CMD are withheld: the model and the empty circuit score too much alike on these prompts "

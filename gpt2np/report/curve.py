@@ -6,14 +6,19 @@ from typing import cast
 import plotly.graph_objects as go
 
 from gpt2np.findings.common import interval_note
-from gpt2np.findings.curve import ORDER_NAMES, points_of, share_name
+from gpt2np.findings.curve import ORDER_NAMES, is_tied, points_of, share_name
 from gpt2np.report.intervals import Estimate, whiskers
 from gpt2np.report.style import GREY, ChartSection, figure, marker
 from gpt2np.results.data import Record, ResultData
+from gpt2np.results.summary import SizePoint
 
 
 def _estimate(point: Record, key: str) -> Estimate:
     return Estimate("", point[key], point.get("intervals", {}).get(key))
+
+
+def _share_kept(result: ResultData, point: SizePoint) -> float:
+    return point["edges"] / result.settings["edges"] if is_tied(result, point) else point["share"]
 
 
 def _chart(result: ResultData, key: str, title: str, y: str) -> go.Figure:
@@ -22,7 +27,7 @@ def _chart(result: ResultData, key: str, title: str, y: str) -> go.Figure:
         points = points_of(result, order)
         traces.append(
             go.Scatter(
-                x=[point["share"] for point in points],
+                x=[_share_kept(result, point) for point in points],
                 y=[cast(Record, point)[key] for point in points],
                 text=[f"{point['edges']:,} edges, {point['connected']:,} connected" for point in points],
                 error_y=whiskers([_estimate(cast(Record, point), key) for point in points]),
@@ -43,11 +48,10 @@ def _chart(result: ResultData, key: str, title: str, y: str) -> go.Figure:
 
 def chart_sections(result: ResultData) -> Iterator[ChartSection]:
     charts = {}
-    if result.summary["CPR"] is not None:
-        title = (
-            f"Recovered share against the edges kept: CPR = {result.summary['CPR']:.3f}, CMD = "
-            f"{result.summary['CMD']:.3f}"
-        )
+    if result.summary["points"][0]["recovered"] is not None:
+        title = "Recovered share against the edges kept"
+        if result.summary["CPR"] is not None:
+            title += f": CPR = {result.summary['CPR']:.3f}, CMD = {result.summary['CMD']:.3f}"
         charts["curve"] = _chart(result, "recovered", title, "recovered share").update_yaxes(tickformat=".0%")
     charts["curve, R"] = _chart(
         result, "R", "The circuit's error against the edges kept", "mean error per prompt (R)"
