@@ -193,6 +193,12 @@ def test_a_stored_graph_gets_its_facts_from_its_run(gpt2):
     assert made == Made(None, "resample", GPT2_SMALL, False)
 
 
+def test_a_graph_with_an_empty_scope_and_no_word_of_bos_is_eap_igs(tiny, found, tmp_path):
+    document = json.loads((found["edges"] / "graph.json").read_text()) | {"gpt2np": {"scope": " "}}
+    (path := tmp_path / "graph.json").write_text(json.dumps(document))
+    assert read_ranking(path, tiny.config).made == Made(bos=True)
+
+
 def test_an_old_circuit_that_left_its_folder_keeps_what_its_comment_says():
     text = (STORED / "format-1/search/circuit.txt").read_text()
     assert read_circuit(text).made == Made("heads@END", "resample")

@@ -95,6 +95,7 @@ def test_edge_pruning_without_embedding_nodes_keeps_every_edge_from_the_embeddin
         (FULL_NAMES.replace("[:, :, 3]", "[:, 5, 3]"), "not a sender"),
         ([["m0", "m1", 0.5]], "pairs of a sender and a receiver"),
         ([["m1", "m0"]], "runs backward"),
+        ("\n", "the file is empty"),
         ("pos_embeds->m0", "position embedding"),
     ],
 )

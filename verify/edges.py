@@ -152,12 +152,15 @@ def curve_circuits(folder: Path, scope: str, summary: dict, model: EdgeModel) ->
         for position, mask in sorted(model.parse(scope).items())
         for sender, receiver in mask.nonzero().tolist()
     ]
-    ranked = {
-        "signed": sorted(edges, key=lambda edge: -scores.get(edge, 0)),
-        "absolute": sorted(edges, key=lambda edge: -abs(scores.get(edge, 0))),
-    }
     circuits = {"empty": ""}
     for point in summary["points"]:
-        top = ranked[point["order"]][: int(point["share"] * len(edges))]
-        circuits[point["name"]] = " ".join(f"{name}@{position}" for name, position in top)
+        value = {edge: scores.get(edge, 0) for edge in edges}
+        if point["order"] == "absolute":
+            value = {edge: abs(score) for edge, score in value.items()}
+        ranked = sorted(edges, key=value.get, reverse=True)
+        # A point stops short of a tie, and is run again with the whole of it.
+        tie = value[ranked[min(point["edges"], len(edges) - 1)]]
+        with_ties = [edge for edge in edges if value[edge] >= tie]
+        for end, top in (("", ranked[: point["edges"]]), ("-with-ties", with_ties)):
+            circuits[point["name"] + end] = " ".join(f"{name}@{position}" for name, position in top)
     return circuits

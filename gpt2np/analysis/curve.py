@@ -33,7 +33,7 @@ SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 ORDERS = ("signed", "absolute")
 SIGN_PROMPTS = 32  # at most, of those that the sign is found on
 # These two are shares of the empty circuit's mean error.
-CLEAR_SIGN = 0.1  # less is not worth a refusal: a random ranking has no sign
+CLEAR_SIGN = 0.1  # a smaller difference is not worth a refusal
 IDLE_TIE = 1e-3  # tied edges that change the scores by less than this change no figure
 
 
@@ -49,15 +49,17 @@ def _require_helpful_edges_positive(ranking: Ranking, inputs: Inputs) -> None:
     some = inputs.prompts[:: math.ceil(len(inputs.prompts) / SIGN_PROMPTS)]
     scorer = Scorer(inputs.model, some, metric=inputs.metric, threads=inputs.workers.threads)
     losses = [full(edges, "resample") for edges in (ranking.edges, positive, negative)]
-    model, empty, *without = scorer.score([CLEAN, *losses], vocabulary=False).values
-    without_positive, without_negative = (float(D.mean()) for D in without)
-    better_by = (without_positive - without_negative) * (1 if scorer.metric.higher_is_better else -1)
-    if better_by > CLEAR_SIGN * residual(model, empty) > 0:
+    model, empty, no_positive, no_negative = scorer.score([CLEAN, *losses], vocabulary=False).values
+    direction = 1 if scorer.metric.higher_is_better else -1
+    positive_loss, negative_loss = (direction * float((model - D).mean()) for D in (no_positive, no_negative))
+    # A random ranking has no sign: the model loses about as much without either half of it.
+    is_clear = negative_loss - positive_loss > CLEAR_SIGN * residual(model, empty) > 0
+    if is_clear and positive_loss < negative_loss / 2:
         raise InputError(
             f"the helpful edges of {ranking.name} seem to have negative scores. The model's mean score of "
-            f"{model.mean():.3f} becomes {without_negative:.3f} without those edges, and "
-            f"{without_positive:.3f} without the positive ones. Give --sign negative, or --sign positive to "
-            "take the scores as they are"
+            f"{model.mean():.3f} becomes {no_negative.mean():.3f} without those edges, and "
+            f"{no_positive.mean():.3f} without the positive ones. Give --sign negative, or --sign positive "
+            "to take the scores as they are"
         )
 
 

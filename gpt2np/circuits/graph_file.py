@@ -129,10 +129,10 @@ def _entry(word: str, entry: Any) -> tuple[float, bool]:
 
 
 def _made(document: dict[str, Any]) -> Made:
-    if "gpt2np" not in document:
-        return Made(bos=True)  # EAP-IG always adds it
+    """EAP-IG always adds BOS, so a graph has it unless it says otherwise."""
+    entry = document.get("gpt2np", {})
     try:
-        return Made.from_json(document["gpt2np"])
+        return Made.from_json({"bos": True} | entry if isinstance(entry, dict) else entry)
     except InputError as error:
         raise InputError(f"in its entry gpt2np, {error}") from None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpt2np.checkpoint.files import PINNED_HASHES, PINNED_NAME, Identity
 from gpt2np.checkpoint.fingerprint import fingerprint
+from gpt2np.circuits.nodes import words_of
 from gpt2np.errors import InputError, quote
 
 REPLACEMENTS = ("zero", "mean", "resample")
@@ -20,17 +21,21 @@ class ModelName:
     name: str
     hash: str | None = None  # as `--model-hash` takes it. A line typed by hand may give only the name
 
+    def __post_init__(self) -> None:
+        """A folder's name may hold anything, so it is cut down to what fits on a line of circuit.txt."""
+        object.__setattr__(self, "name", " ".join(re.findall(r"[\w./+-]+", self.name)) or "model")
+        if self.hash is not None and not _HASH.fullmatch(self.hash):
+            raise InputError(f"a model's hash has 16 hexadecimal digits, unlike {quote(self.hash)}")
+
     @classmethod
     def of(cls, identity: Identity) -> "ModelName":
-        """A folder's name may hold anything, so it is cut down to what fits on a line of circuit.txt."""
-        name = " ".join(re.findall(r"[\w./+-]+", identity.name))
-        return cls(name or "model", fingerprint(identity.sha256))
+        return cls(identity.name, fingerprint(identity.sha256))
 
     def is_model(self, identity: Identity) -> bool:
         """By its files where the hash is known, so a copy under another name is the same model."""
         found = ModelName.of(identity)
         if self.hash:
-            return self.hash == found.hash
+            return self.hash.lower() == found.hash
         return self.name.lower() in (found.name.lower(), found.name.lower().rpartition("/")[2])
 
     def __str__(self) -> str:
@@ -87,9 +92,10 @@ class Made:
             raise InputError(f"{quote(min(unknown))} is not one of {', '.join(FACTS)}")
         if not isinstance(entry.get("scope"), str | None):
             raise InputError("scope must be text")
+        facts: dict[str, Any] = entry | {"scope": ",".join(words_of(entry.get("scope") or "")) or None}
         match entry.get("model"):
             case None:
-                return cls(**entry)
+                return cls(**facts)
             case {"name": str(name), "hash": str() | None as digest}:
-                return replace(cls(**entry), model=ModelName(name, digest))
+                return replace(cls(**facts), model=ModelName(name, digest))
         raise InputError("model must be an object with a name and a hash")

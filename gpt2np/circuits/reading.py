@@ -154,6 +154,8 @@ def _from_file(path: Path, config: Config | None, ranked: bool) -> Found:
 
 
 def _from_content(text: str, path: Path, config: Config | None) -> Found:
+    if not text.strip():
+        raise InputError("the file is empty")
     if is_graphviz(text):
         return circuit_of_graphviz(text, Graph.of(_needed(config)))
     if path.suffix.lower() != ".json" and not re.match(r'\s*+(\{|\[\s*+["\[])', text):
