@@ -166,8 +166,9 @@ def test_a_scope_that_lists_edges_holds_the_rivals_and_goes_by_a_file(tiny, tmp_
     ids=["kl", "logprob", "loss", "own"],
 )
 def test_any_metric_gets_all_four_tests(tiny, tmp_path, metric):
+    circuit = CLASSED.replace("@END", "@S2") if metric == "loss" else CLASSED  # END predicts nothing
     result = gpt2np.audit(
-        tiny, PAIR, CLASSED, metric=metric, replace="resample", random_circuits=1, out=tmp_path
+        tiny, PAIR, circuit, metric=metric, replace="resample", random_circuits=1, out=tmp_path
     )
     assert len(result.summary["verdict"]) == 4
     assert ("has no gradient" in words(result)) == callable(metric)

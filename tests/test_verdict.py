@@ -14,7 +14,7 @@ import gpt2np
 from gpt2np import InputError
 from gpt2np.results import verdict
 from gpt2np.results.conclusions import conclude
-from tests.test_check import damaged, entry, text
+from tests.test_check import damaged, entry, rehash, text
 from tests.tiny import RECORDS, cli
 
 CLAIM, OTHER = "pair: L1H0 L1H1\nL2H2", "L1H0 L2H3"
@@ -214,6 +214,7 @@ def test_random_heads_that_format_1_drew_from_outside_the_scope_are_no_rivals(tm
             tmp_path
         )
     text("summary.json", lambda t: t.replace('"scope": "heads"', f'"scope": "{narrow}"'))(tmp_path)
+    rehash(tmp_path)
     assert verdict.rival_residuals(gpt2np.open_run(tmp_path), {"scope": narrow, "replace": "resample"}) == []
 
 

@@ -47,7 +47,7 @@ def _require_helpful_edges_positive(ranking: Ranking, inputs: Inputs) -> None:
     if not negative:  # sizes of effects, or a learned order
         return
     some = inputs.prompts[:: math.ceil(len(inputs.prompts) / SIGN_PROMPTS)]
-    scorer = Scorer(inputs.model, some, metric=inputs.metric, threads=inputs.workers.threads)
+    scorer = Scorer(inputs.model, some, metric=inputs.metric, workers=inputs.workers)
     losses = [full(edges, "resample") for edges in (ranking.edges, positive, negative)]
     model, empty, no_positive, no_negative = scorer.score([CLEAN, *losses], vocabulary=False).values
     direction = 1 if scorer.metric.higher_is_better else -1
@@ -92,7 +92,11 @@ def curve(
     scorer.prepare(["resample"])
     inputs.require_room(2 + 2 * len(ORDERS) * len(SHARES))
     if sign is None:
-        _require_helpful_edges_positive(ranked, inputs)
+        try:
+            _require_helpful_edges_positive(ranked, inputs)
+        except BaseException:
+            inputs.workers.close()  # there is no recording yet, which would let go of a cluster
+            raise
 
     # Where a size would split edges of equal score, its circuit stops short of them.
     circuits: dict[tuple[str, float], Edges] = {}
