@@ -30,7 +30,8 @@ def test_exp_is_within_two_float32_steps():
 def test_a_nan_is_not_swallowed(tiny):
     run = tiny.start(["one two three"], at="END")
     run.z(0)[0, 1, 2] = np.nan
-    assert np.isnan(run.logits()).all()
+    with pytest.raises(InputError, match="not a finite number"):
+        run.logits()
 
 
 def test_every_site_and_pattern_matches_the_formula(tiny, prompts):

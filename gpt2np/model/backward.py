@@ -10,6 +10,7 @@ import numpy as np
 
 from gpt2np.model.assign import by_unit, d_assign
 from gpt2np.model.execution import Execution
+from gpt2np.model.finite import without_overflow_warnings
 from gpt2np.model.steps import Call, Step
 
 
@@ -41,6 +42,7 @@ def backward(run: Execution, seed: np.ndarray, wanted: Collection[Step]) -> Iter
                 gradients[earlier] = part
 
 
+@without_overflow_warnings
 def _derivative(run: Execution, step: Step, gradient: np.ndarray) -> tuple[np.ndarray | None, ...]:
     planned = run.plan.steps[step]
     if not isinstance(step, Call):

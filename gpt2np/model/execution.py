@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Sequence
 import numpy as np
 
 from gpt2np.model import assign
+from gpt2np.model.finite import without_overflow_warnings
 from gpt2np.model.plan import Plan, StepPlan
 from gpt2np.model.steps import Call, Given, Step, in_order
 
@@ -37,6 +38,7 @@ class Execution:
         self.was_read: set[Step] = set()
         self._readers = Counter(earlier for step in plan.steps for earlier in step.inputs)
 
+    @without_overflow_warnings
     def value(self, wanted: Step) -> np.ndarray:
         """Run the steps that lead to one, and no others. Until a step reads it, its array is live."""
         for step in in_order(wanted, self.done):

@@ -10,6 +10,7 @@ from functools import partial
 
 from gpt2np.checkpoint.weights import Layer, Weights
 from gpt2np.model.attention import attend, attention_pattern
+from gpt2np.model.finite import require_finite
 from gpt2np.model.ops import gelu, layer_norm, linear, lookup
 from gpt2np.model.steps import Array
 
@@ -41,4 +42,4 @@ def forward(
 
 
 def unembed(weights: Weights, resid: Array) -> Array:
-    return layer_norm(resid, weights.final_norm) @ weights.unembedding.T  # [row, vocab]
+    return require_finite(layer_norm(resid, weights.final_norm) @ weights.unembedding.T)  # [row, vocab]

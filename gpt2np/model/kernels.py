@@ -24,6 +24,7 @@ def _out(dtype: Any, ndim: int = 1) -> Any:
 
 
 F32, F64, INT, BOOL = types.float32, types.float64, types.int64, types.boolean
+MASKED = np.finfo(np.float32).min  # a hidden key's score. It is finite, so that infinity means an overflow
 
 
 @numba.njit(error_model="numpy", fastmath={"contract"})
@@ -40,7 +41,8 @@ def _exp(x: Any) -> Any:
 
 
 @kernel(_in(F32, 2), _in(F32), _in(F32), F32, _out(F32, 2), sums=True)
-def layer_norm(x: Any, gain: Any, bias: Any, epsilon: Any, out: Any) -> None:
+def layer_norm(x: Any, gain: Any, bias: Any, epsilon: Any, out: Any) -> bool:
+    """False, with `out` unfinished, if a row's variance is not finite: its scale would be 0 or NaN."""
     rows, width = x.shape
     for row in range(rows):
         total = f32(0)
@@ -50,9 +52,12 @@ def layer_norm(x: Any, gain: Any, bias: Any, epsilon: Any, out: Any) -> None:
         squares = f32(0)
         for i in range(width):
             squares += (x[row, i] - mean) * (x[row, i] - mean)
+        if not np.isfinite(squares):
+            return False
         scale = f32(1) / np.sqrt(squares / f32(width) + epsilon)
         for i in range(width):
             out[row, i] = (x[row, i] - mean) * scale * gain[i] + bias[i]
+    return True
 
 
 @kernel(_in(F32, 3), _in(F32, 3), _in(F32), F32, _out(F32, 3), sums=True, on_first_use=True)
@@ -118,12 +123,13 @@ def masked_softmax(scores: Any, visible: Any, scale: Any, peak: Any, total: Any)
         for query in range(queries):
             if not visible[key, query]:
                 for column in range(query, columns, queries):
-                    scores[key, column] = -np.inf
+                    scores[key, column] = MASKED
         for column in range(columns):
             peak[column] = scores[key, column] if scores[key, column] > peak[column] else peak[column]
     for key in range(keys):
         for column in range(columns):
-            weight = _exp((scores[key, column] - peak[column]) * scale)
+            # Zero times a score that overflowed is NaN. Minus infinity would otherwise pass as a weight of 0.
+            weight = _exp((scores[key, column] - peak[column]) * scale) + f32(0) * scores[key, column]
             scores[key, column] = weight
             total[column] += weight
     for column in range(columns):

@@ -4,7 +4,9 @@ import numpy as np
 
 from gpt2np.checkpoint.weights import Linear, Norm
 from gpt2np.cores import stop_if_abandoned
+from gpt2np.errors import InputError
 from gpt2np.model import kernels
+from gpt2np.model.finite import NOT_FINITE
 from gpt2np.model.layout import PLAIN, Layout
 from gpt2np.model.steps import Array, made_by, op
 
@@ -35,7 +37,10 @@ def d_layer_norm(gradient: np.ndarray, x: np.ndarray, norm: Norm) -> tuple[np.nd
 @op(d_layer_norm)
 def layer_norm(x: np.ndarray, norm: Norm) -> np.ndarray:
     out, width = np.empty(x.shape, np.float32), x.shape[-1]
-    kernels.layer_norm(x.reshape(-1, width), norm.gain, norm.bias, norm.epsilon, out.reshape(-1, width))
+    if not kernels.layer_norm(
+        x.reshape(-1, width), norm.gain, norm.bias, norm.epsilon, out.reshape(-1, width)
+    ):
+        raise InputError(NOT_FINITE)
     return out
 
 

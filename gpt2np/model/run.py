@@ -8,6 +8,7 @@ from gpt2np.checkpoint.weights import Weights
 from gpt2np.errors import InputError
 from gpt2np.model.attention import closed_pattern
 from gpt2np.model.execution import Execution
+from gpt2np.model.finite import require_finite
 from gpt2np.model.forward import unembed
 from gpt2np.model.steps import Step
 from gpt2np.prompts.positions import Position, parse_position
@@ -118,7 +119,7 @@ class Run:
 
     def last_resid(self) -> np.ndarray:
         """[prompt, d_model]: the residual stream at END after the last layer. This finishes the pass."""
-        return self.finish()[self._plan.readout]
+        return require_finite(self.finish()[self._plan.readout])
 
     def logits(self) -> np.ndarray:
         """[prompt, vocab]: the logits at END. This finishes the pass."""
@@ -138,7 +139,7 @@ class Run:
             self._held = {}
             if site == "z" and self.prompts:
                 self._held = {step: self._execution.value(step) for step in stop.inputs[0].inputs}
-            self._live[stop] = self._execution.value(stop)[: self._plan.steps[stop].own_rows]
+            self._live[stop] = require_finite(self._execution.value(stop)[: self._plan.steps[stop].own_rows])
             self._lock_what_was_read()
         return self._live[stop]
 

@@ -34,8 +34,6 @@ class Sampling:
 
     def choose(self, logits: np.ndarray, row: int, step: int) -> int:
         """Each prompt's row and each step have a draw of their own, so the batch plays no part."""
-        if not np.isfinite(logits).all():
-            raise InputError("a pass gave a logit that is not a finite number")
         if self.seed is None:
             return int(logits.argmax())
         weights = np.exp((logits.astype(np.float64) - logits.max()) / (self.temperature or 1))

@@ -9,6 +9,7 @@ import numpy as np
 from gpt2np.errors import InputError
 from gpt2np.model.chunks import chunk_count, split_evenly
 from gpt2np.model.execution import Execution
+from gpt2np.model.finite import require_finite
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.model.layout import index_or_slice
 from gpt2np.model.planner import make_plan
@@ -64,7 +65,7 @@ class WatchingTask(PassesTask):
         execution = Execution(plan)
         for place, stop in plan.stops.items():
             if place in places:
-                yield place, execution.value(stop)[: len(own)]
+                yield place, require_finite(execution.value(stop)[: len(own)])
 
 
 @dataclass(frozen=True, kw_only=True)

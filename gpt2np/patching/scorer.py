@@ -10,6 +10,7 @@ from gpt2np.circuits.edges import Edges
 from gpt2np.errors import InputError
 from gpt2np.metrics import Columns, Metric, MetricChoice
 from gpt2np.model.chunks import ROW_BUDGET
+from gpt2np.model.finite import require_finite
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.patching.controls import Controls
 from gpt2np.patching.edges.controls import EdgeControlTask
@@ -114,9 +115,6 @@ class Scorer:
                 records.append(control.record(len(controls.samples), *found))
         if among is not None:
             columns = {name: column[:, sorted(among)] for name, column in columns.items()}
-        for name, column in columns.items():
-            if not np.isfinite(column).all():
-                raise InputError(f"a pass gave a {name} score that is not a finite number")
         return Scores(columns, self.metric, records)
 
     def gradients(
@@ -209,8 +207,6 @@ class Scorer:
             steps=steps,
         )
         for part, outcome in self._run([(job, [0])], needed, among):
-            if not np.isfinite(outcome["effects"]).all():
-                raise InputError("a pass gave an estimate that is not a finite number")
             yield part.samples, outcome["effects"]
 
     def _readout(self) -> Readout:
@@ -244,6 +240,8 @@ class Scorer:
                         Piece([samples[i] for i in part.samples], [numbers[i] for i in part.conditions])
                     )
             for part, outcome in zip(parts, self.workers.map(tasks), strict=True):
+                for name in outcome.keys() - {CONTROL_ERRORS}:  # a control that meets a NaN fails
+                    require_finite(outcome[name])
                 self.flops += int(outcome[FLOPS][0]) if FLOPS in outcome else 0
                 self.on_progress(len(part.conditions) * len(part.samples))
                 yield part, outcome

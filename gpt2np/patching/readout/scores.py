@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpt2np.arguments import describe
 from gpt2np.checkpoint.weights import Weights
+from gpt2np.errors import InputError
 from gpt2np.metrics.record import Columns, Slopes
 from gpt2np.model.ops import d_layer_norm, layer_norm
 from gpt2np.patching.readout.columns import Readout
@@ -18,6 +20,14 @@ from gpt2np.prompts.prompt import Answer
 def answer_direction(weights: Weights, tokens: Sequence[Answer]) -> np.ndarray:
     """The vector whose product with the normed residual stream is the tokens' mean logit."""
     return weights.unembedding[np.array(tokens)].mean(axis=0, dtype=np.float64)
+
+
+def _one_score(returned: object) -> float:
+    """What the caller's metric gave for one pass."""
+    score = np.asarray(returned)
+    if score.size != 1 or score.dtype.kind not in "biuf" or not np.isfinite(score).all():
+        raise InputError(f"the metric returned {describe(returned)}, which is not a finite number")
+    return score.item()
 
 
 class _Terms(NamedTuple):
@@ -134,7 +144,8 @@ class PassScores:
                     logits.flags.writeable = False
                     rows_and_prompts = zip(self.end[here] - block.start, here[1].tolist(), strict=True)
                     of_function[here] = [
-                        function(logits[row], self.slots.prompts[i]) for row, i in rows_and_prompts
+                        _one_score(function(logits[row], self.slots.prompts[i]))
+                        for row, i in rows_and_prompts
                     ]
             if self.readout.against_the_model:
                 kl[here] = divergence.given(scan.log_sum_exp(self.end[here]))
