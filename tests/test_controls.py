@@ -30,7 +30,7 @@ def failed(model, prompts, scope, circuit):
 
 
 def failed_on_nodes(model, prompts):
-    scope = parse_scope("L0H0 L0H1 L1H0@S2..END L1H2 L2H*@END MLP1@END", model.config).nodes
+    scope = parse_scope("L0H0 L0H1 L1H0@S2..END L1H2 L1H3@S2.. L2H*@END MLP1@END", model.config).nodes
     return failed(model, prompts, scope, parse_nodes("L0H1@S2 L2H0@END"))
 
 

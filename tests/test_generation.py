@@ -16,10 +16,13 @@ unmeaned = st.recursive(conditions_from(st.sampled_from(["zero", "resample"])), 
 
 
 class Continued(Prompt):
-    """A prompt and new tokens, which only a node with no position covers."""
+    """A prompt and new tokens, which a node covers if it has no position, or one that is left open."""
 
     def span(self, position):
-        return range(len(self.tokens) + self.row) if position is None else super().span(position)
+        within = super().span(position)
+        if position is None or str(position).endswith(".."):
+            return range(within.start, len(self.tokens) + self.row)
+        return within
 
 
 def by_formula(condition, prompt, new, prompts=()):
@@ -57,6 +60,20 @@ def test_a_donor_gives_new_tokens_what_it_computed_before_its_own_edit(tiny, pro
     assert tiny.generate(prompts, 4, condition=Condition(Edit("RESID2", donor))) == tiny.generate(prompts, 4)
     outer = Condition(Edit("RESID2", Condition(Edit("RESID2", "zero"))))
     assert tiny.generate(prompts, 4, condition=outer) == tiny.generate(prompts, 4)
+
+
+def test_steering_from_end_onward_covers_the_last_token_and_every_new_one(tiny, prompts):
+    vector, prompt = 2 * np.random.default_rng(0).standard_normal(16), prompts[0]
+    found = {
+        at: tiny.generate(prompt, 6, condition=Condition(Edit(f"RESID1{at}", add=vector))).tokens
+        for at in ("@END..", "@END", "")
+    }
+    edits = [("resid", 1, slice(len(prompt.tokens) - 1, None), 0, lambda old: old + vector)]
+    expected = ()
+    for _ in range(6):
+        expected += (plain(prompt.tokens + expected, edits)[0].argmax(),)
+    assert found["@END.."] == expected
+    assert len(set(found.values())) == 3
 
 
 def test_no_token_is_computed_twice(tiny, monkeypatch):
@@ -105,11 +122,11 @@ def test_a_text_may_fill_the_context_and_no_more(tiny):
         ({"seed": -1}, "seed must"),
         ({"condition": Edit("L0H0", "zero")}, "takes a Condition"),
         ({"condition": Condition(Edit("L0H0", "mean"))}, "no mean"),
+        ({"condition": Condition(Edit("L0H0@END..", "mean"))}, "no mean"),
         ({"condition": Condition(Edit(Edges.every(Graph(3, 4), None), "zero"))}, "only be scored"),
         ({"condition": Condition(Edit("RESID1", add=np.full(16, 3e38)))}, "not a finite"),
     ],
 )
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_what_cannot_be_generated_is_refused(tiny, prompts, options, cause):
     with pytest.raises(InputError, match=cause):
         tiny.generate(prompts, **options)

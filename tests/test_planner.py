@@ -22,7 +22,7 @@ from gpt2np.sites import SITES
 from tests.plain import BY_HEAD, cells, edits_of, logit_diff, mean_donor, plain, replaced, softmax
 from tests.tiny import RECORDS
 
-POSITIONS = [None, *map(parse_position, ["END", "0", "1", "END-1", "1..END", "0..1"])]
+POSITIONS = [None, *map(parse_position, ["END", "0", "1", "END-1", "1..END", "0..1", "END..", "1.."])]
 
 
 @st.composite

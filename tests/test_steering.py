@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpt2np import Condition, Edit, InputError, Prompt, Scorer, parse_nodes, parse_scope
+from gpt2np import Condition, Edit, InputError, Prompt, Scorer, parse_nodes, parse_scope, read_circuit
 from gpt2np.circuits.nodes import spell
 from tests.plain import edits_of, logit_diff, mean_donor, plain
 from tests.test_gradients import PROMPTS, SEVERAL, formula
@@ -52,6 +52,30 @@ def test_a_knockout_with_no_position_covers_the_tokens_of_an_answer(tiny):
     edits = [("pattern", 1, slice(None), 2, lambda old: old * (np.arange(old.shape[1]) != 1))]
     found = Scorer(tiny, SEVERAL).score([Condition(Edit("L1H2.pattern.1", "zero"))]).values
     assert_allclose(found, formula("logit-diff", SEVERAL[0], edits), atol=1e-5)
+
+
+@pytest.mark.parametrize("replacement", ["zero", "mean", "resample"])
+def test_a_position_that_is_left_open_covers_the_tokens_of_an_answer(tiny, replacement):
+    def score(*parts):
+        return (
+            Scorer(tiny, SEVERAL).score([Condition(Edit(each, replacement)) for each in parts]).values[:, 0]
+        )
+
+    edges = [read_circuit(f"MLP0->MLP1{at}", tiny.config).edges for at in ("@0..", "", "@0..END")]
+    for parts in (["MLP1@0..", "MLP1", "MLP1@0..END"], edges):
+        onward, everywhere, within_prompt = (score(each)[0] for each in parts)
+        assert onward == pytest.approx(everywhere, abs=1e-5)
+        assert abs(onward - within_prompt) > 1e-3
+    if replacement == "zero":
+        expected = formula("logit-diff", SEVERAL[0], [("mlp", 1, slice(2, None), 0, 0)])
+        assert_allclose(score("MLP1@END.."), expected, atol=1e-5)
+
+
+def test_a_position_that_is_left_open_is_spelt_back():
+    assert spell(parse_nodes("mlp0@end.. L1H2.pattern.s2-1..@3..")) == "MLP0@END.. L1H2.pattern.S2-1..@3.."
+    for text in ("MLP0@..", "MLP0@..END", "MLP0@END...", "MLP0@S2..END.."):
+        with pytest.raises(InputError, match="not a position"):
+            parse_nodes(text)
 
 
 def test_an_edit_takes_a_list_of_names():

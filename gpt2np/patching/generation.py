@@ -23,6 +23,7 @@ from gpt2np.patching.slots import Slots, slot_count
 from gpt2np.patching.task import PassesTask, Piece
 from gpt2np.patching.workers import Arrays, Workers
 from gpt2np.prompts.encode import Texts, as_prompts
+from gpt2np.prompts.positions import reaches_past_end
 from gpt2np.prompts.prompt import BadRow, Prompt, refuse_rows
 
 ENDED = -1  # in place of the tokens after the end of a text
@@ -88,7 +89,9 @@ def _require_means_within_prompts(condition: Condition) -> None:
         for edit in lane.edits:
             if edit.source != "mean":
                 continue
-            if any(None in positions_to_match(*region) for region in edit.footprints[0]):
+            if any(
+                reaches_past_end(at) for region in edit.footprints[0] for at in positions_to_match(*region)
+            ):
                 raise InputError(
                     "tokens that are yet to be chosen have no mean; while generating, take the mean of "
                     "nodes at positions of the prompt, such as L9H9@END, and not of patterns"

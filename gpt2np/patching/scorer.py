@@ -32,7 +32,7 @@ from gpt2np.patching.task import CONTROL_ERRORS, FLOPS, Gathered, PassesTask, Pi
 from gpt2np.patching.workers import Arrays, Workers
 from gpt2np.prompts.pairs import require_pairs
 from gpt2np.prompts.pools import Pools, make_pools
-from gpt2np.prompts.positions import Position, parse_position
+from gpt2np.prompts.positions import Position, parse_position, reaches_past_end
 from gpt2np.prompts.prompt import Prompt, require_positions
 from gpt2np.sites import choose_sites
 
@@ -216,7 +216,8 @@ class Scorer:
         """The prompts with their means, as many at a time as memory holds."""
         if needed.sites:
             self.prepare(["mean"], needed.positions)
-        return self.means.in_turns(self.pools, needed.sites, with_stems=None in needed.positions)
+        with_stems = any(map(reaches_past_end, needed.positions))
+        return self.means.in_turns(self.pools, needed.sites, with_stems)
 
     def _run(
         self,

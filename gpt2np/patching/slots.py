@@ -108,12 +108,12 @@ class Slots:
         return np.concatenate([self.starts[sample] + np.arange(self.sizes[sample]) for sample in samples])
 
     def at(self, position: Position | None) -> np.ndarray:
-        """bool [slot]. No position means every slot, the stems too."""
+        """bool [slot]. No position means every slot. That, and a position such as `END..`, cover the stems."""
         if position is None:
             return np.ones(len(self), bool)
         mask = np.zeros(len(self), bool)
-        for prompt, end in zip(self.prompts, self.ends.tolist(), strict=True):
-            span, first = prompt.span(position), end + 1 - len(prompt.tokens)
+        for prompt, stems, end in zip(self.prompts, self.stems, self.ends.tolist(), strict=True):
+            span, first = prompt.span(position, len(stems)), end + 1 - len(prompt.tokens)
             mask[first + span.start : first + span.stop] = True
         return mask
 

@@ -45,12 +45,17 @@ class Prompt:
         index = self.bos + base + point.offset
         return index if 0 <= index < len(self.tokens) else None
 
-    def span(self, position: Position | None) -> range:
-        """The indices of `tokens` at a position: all for None, and none if the prompt lacks it."""
+    def span(self, position: Position | None, following: int = 0) -> range:
+        """The indices of `tokens` at a position: all for None, and none if the prompt lacks it.
+
+        `following` is how many tokens come after the prompt's own, for the positions that cover those.
+        """
         if position is None:
-            return range(len(self.tokens))
+            return range(len(self.tokens) + following)
         first, last = self.index(position.first), self.index(position.last)
-        return range(0) if first is None or last is None else range(first, last + 1)
+        if first is None or last is None:
+            return range(0)
+        return range(first, last + 1 + (following if position.onward else 0))
 
     def lacks(self, positions: Iterable[Position | None]) -> list[str]:
         """Why each position that has no tokens here has none."""
@@ -58,10 +63,11 @@ class Prompt:
         for position in positions:
             if position is None or self.span(position):
                 continue
-            unknown = [point.name for point in position if self.index(Point(point.name, 0)) is None]
+            ends = position.first, position.last
+            unknown = [point.name for point in ends if self.index(Point(point.name, 0)) is None]
             if unknown:
                 causes.append(f"it has no position {unknown[0]} ({self._why_not(unknown[0])})")
-            elif None in map(self.index, position):
+            elif None in map(self.index, ends):
                 causes.append(f"@{position} falls outside its {len(self.tokens) - self.bos} tokens")
             else:
                 causes.append(f"@{position} ends before it starts")
@@ -113,8 +119,13 @@ def refuse_rows(bad: Sequence[BadRow], total: int, source: str, advice: str = ""
     raise InputError("\n".join(lines))
 
 
-def require_positions(prompts: Sequence[Prompt], positions: Iterable[Position | None]) -> None:
+def require_positions(
+    prompts: Sequence[Prompt], positions: Iterable[Position | None], allow_missing: bool = False
+) -> None:
+    """Every prompt must have each position. With `allow_missing`, at least one prompt must."""
     wanted = list(dict.fromkeys(positions))
+    if allow_missing:
+        wanted = [position for position in wanted if not any(prompt.span(position) for prompt in prompts)]
     bad = [BadRow(prompt.row, "; ".join(causes)) for prompt in prompts if (causes := prompt.lacks(wanted))]
     refuse_rows(bad, len(prompts), "the prompts")
 

@@ -41,8 +41,8 @@ class Model(GPT2):
     ) -> Continuation | list[Continuation]:
         """The text that follows one prompt, or each of several: greedily, or sampled with a `seed`.
 
-        It stops after `tokens`, or at the end-of-text token. Under a `condition`, a node with no position
-        covers the new tokens too, and END stays the prompt's last token.
+        It stops after `tokens`, or at the end-of-text token. Under a `condition`, END stays the prompt's last
+        token. A node with no position covers the new tokens too, and so does one at `END..`.
         """
         from gpt2np.patching.generation import generate  # a bare forward pass does not pay for it
 

@@ -65,13 +65,16 @@ class ControlLanes:
 
     def _masks_by_hand(self, nodes: Nodes) -> dict[str, np.ndarray]:
         """By site, bool [layer, own row, unit]."""
-        config, prompts = self.model.config, self.slots.prompts
+        config, prompts, stems = self.model.config, self.slots.prompts, self.slots.stems
         rows: dict[Position | None, np.ndarray] = {None: np.ones(len(self.cells), bool)}
         masks: dict[str, np.ndarray] = {}
         for site, layer, unit, position, _ in nodes:
             if position not in rows:
                 rows[position] = np.array(
-                    [index in prompts[sample].span(position) for sample, index in self.cells]
+                    [
+                        index in prompts[sample].span(position, len(stems[sample]))
+                        for sample, index in self.cells
+                    ]
                 )
             if site not in masks:
                 masks[site] = np.zeros((config.n_layer, len(self.cells), units_at(site, config)), bool)
