@@ -1,7 +1,7 @@
 """Checks of what a caller passes from Python: one function for each kind of argument."""
 
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from numbers import Integral
 from types import UnionType
 from typing import Any
@@ -45,10 +45,9 @@ def listed(given: Any, one: type | UnionType, wanted: str) -> list[Any]:
     if isinstance(given, one):
         return [given]
     is_one_number = isinstance(given, np.ndarray) and given.ndim == 0
-    # Going through a text would give its letters, and through a dictionary its keys.
-    if not isinstance(given, Iterable) or isinstance(given, str | bytes | Mapping) or is_one_number:
+    if not isinstance(given, Iterable) or isinstance(given, str | bytes) or is_one_number:
         raise InputError(f"give {wanted}, not {describe(given)}")
-    return list(given)
+    return given if isinstance(given, list) else list(given)
 
 
 def list_of(given: Any, kind: type | UnionType, wanted: str) -> list[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpt2np.arguments import list_of
 from gpt2np.checkpoint.config import Config
 from gpt2np.errors import InputError, quote
 
@@ -61,8 +62,8 @@ def row_shape(site: str, config: Config, keys: int) -> tuple[int, ...]:
 
 
 def choose_sites(given: str | Iterable[str]) -> list[str]:
-    names = list(dict.fromkeys([given] if isinstance(given, str) else given))
+    names = list(dict.fromkeys(list_of(given, str, 'the names of sites, such as ["z", "neurons"]')))
     for name in names:
         if name not in SITES:
-            raise InputError(f"{quote(str(name))} is not a site; the sites are {', '.join(SITES)}")
+            raise InputError(f"{quote(name)} is not a site; the sites are {', '.join(SITES)}")
     return names

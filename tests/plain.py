@@ -79,7 +79,10 @@ def cells(nodes, prompt):
 
 
 def edits_of(edit, prompt, donor=None, how="replace", array=None):
-    """An `Edit`, number by number. It takes a donor's values, or else an array, or else zero."""
+    """An `Edit`, number by number. It takes a donor's values, or else an array, or else zero.
+
+    The directions of `within` are read from `edit.directions`, where a test has left them as it gave them.
+    """
 
     def entries(nodes):
         return {
@@ -98,6 +101,9 @@ def edits_of(edit, prompt, donor=None, how="replace", array=None):
                 given = donor[site, layer][token, unit, there]
             if how == "project_out":
                 return old - given * (old @ given) / (given @ given)
+            if hasattr(edit, "directions"):  # the point of their span that is nearest to the change
+                span = np.atleast_2d(edit.directions(number)).T
+                return old + span @ np.linalg.lstsq(span, given - old)[0]
             new[there] = given + (old[there] if how == "add" else 0)
             return new
 

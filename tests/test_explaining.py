@@ -43,7 +43,7 @@ def test_each_part_under_a_condition_is_its_output_at_that_runs_scale(tiny, prom
 def test_ablating_heads_keeps_the_parts_so_that_self_repair_is_a_subtraction(tiny, prompts):
     after = gpt2np.direct_attribution(tiny, prompts, condition=Condition(Edit("L1H2 MLP0@END", "mean")))
     assert after.labels == gpt2np.direct_attribution(tiny, prompts).labels
-    with pytest.raises(InputError, match="layers from 0 to 2"):
+    with pytest.raises(InputError, match="from 0 to 2, not True"):
         gpt2np.direct_attribution(tiny, prompts, neurons=True)
 
 

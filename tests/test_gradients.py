@@ -154,3 +154,13 @@ def test_a_mean_estimate_among_some_prompts_keeps_the_pools_of_all(tiny, prompts
     each = scorer.estimate("L0H1 L1H2@END MLP1", replacement)
     among = scorer.mean_estimate("L0H1 L1H2@END MLP1", replacement, among={1, 4})
     assert among == pytest.approx(each[:, [1, 4]].mean(axis=1), abs=1e-5)
+
+
+def test_an_estimate_under_a_condition_whose_donor_is_itself_resampled(tiny):
+    inner, prompt = Edit("MLP0", "resample"), PROMPTS[0]
+    outer, corrupt = Edit("L1H1", Condition(inner)), plain(prompt.corrupt_tokens)[1]
+    donor = plain(prompt.tokens, replaced(cells(inner.nodes, prompt), corrupt))[1]
+    edits = replaced(cells(outer.nodes, prompt), donor)
+    change = corrupt["mlp", 2] - plain(prompt.tokens, edits)[1]["mlp", 2]
+    found = Scorer(tiny, [prompt]).estimate("MLP2", "resample", condition=Condition(outer))
+    assert found.item() == pytest.approx(slope("logit-diff", prompt, "mlp", 2, change, edits), abs=2e-5)

@@ -143,7 +143,7 @@ def test_a_chart_has_a_panel_for_each_head_and_keeps_tokens_as_text(tiny):
     ("call", "cause"),
     [
         (lambda m, p: gpt2np.cache(m, p, "heads"), "not a site"),
-        (lambda m, p: gpt2np.cache(m, p, ("z", 3)), "layers 0 to 2"),
+        (lambda m, p: gpt2np.cache(m, p, ("z", 3)), "from 0 to 2, not 3"),
         (lambda m, p: gpt2np.cache(m, p, []), "no sites"),
         (lambda m, p: gpt2np.cache(m, p, "z", at="VERB"), "no position VERB"),
         (lambda m, p: gpt2np.cache(m, p, "z", references=p), "for the mean"),

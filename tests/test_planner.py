@@ -39,24 +39,34 @@ def nodes(draw):
 node_lists = st.lists(nodes(), max_size=4).map(lambda lists: [node for each in lists for node in each])
 
 
+def with_directions(edit, within=None):
+    if within is not None:
+        edit.directions = lambda node: within[node] if within.ndim == 3 else within
+    return edit
+
+
 @st.composite
 def piles(draw, sources):
-    """Steering and replacements in any order, which fall on the same units."""
+    """Steering and replacements, whole or within a subspace, in any order, which fall on the same units."""
     units, pile = draw(nodes()), []
     width = {"neurons": 1, "pattern": 1, "q": 4, "k": 4, "v": 4, "z": 4}.get(units[0].site, 16)
     for _ in range(draw(st.integers(1, 4))):
         position = draw(st.sampled_from(POSITIONS))
         there = [node._replace(position=position) for node in units]
         how = draw(st.sampled_from(["source", "replace", "add", "project_out" if width > 1 else "add"]))
+        within = {}
+        if how in ("source", "replace") and width > 1 and draw(st.booleans()):
+            shape = draw(st.sampled_from([(width,), (2, width), (len(there), 3, width)]))
+            within = {"within": np.random.default_rng(draw(st.integers(2, 3))).standard_normal(shape)}
         if how == "source":
-            pile.append(Edit(there, draw(sources)))
+            pile.append(with_directions(Edit(there, draw(sources), **within), **within))
             continue
         shape = draw(st.sampled_from([(), (len(there),)] if width == 1 else [(width,), (len(there), width)]))
         array = np.random.default_rng(draw(st.integers(0, 1))).standard_normal(shape)
-        edit = Edit(there, array) if how == "replace" else Edit(there, **{how: array})
+        edit = Edit(there, array, **within) if how == "replace" else Edit(there, **{how: array})
         is_by_node = len(shape) == (1 if width == 1 else 2)
         edit.as_given = how, (array if is_by_node else [array] * len(there)).__getitem__
-        pile.append(edit)
+        pile.append(with_directions(edit, **within))
     return pile
 
 

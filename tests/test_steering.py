@@ -141,6 +141,7 @@ def test_a_steered_condition_is_known_by_its_values_in_any_process():
         (lambda: Edit("RESID1", project_out=U * 0), "no direction"),
         (lambda: Edit("RESID1", project_out=1), "needs a vector"),
         (lambda: Edit("MLP1.n3", project_out=[1]), "no vector"),
+        (lambda: Edit("RESID1", project_out=[U, V]), "within=directions"),
         (lambda: Edit("L1H1", add=U), r"give shape \(4,\)"),
         (lambda: Edit("RESID1@END", np.stack([U] * 6)), "every node and prompt"),
         (lambda: Edit("RESID1 RESID1@END", add=[U, V]), "one position"),

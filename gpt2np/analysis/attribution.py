@@ -6,12 +6,13 @@ from numbers import Integral
 
 import numpy as np
 
+from gpt2np.arguments import listed, whole_number
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.nodes import parse_scope
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.patching.caching import WatchingTask, runner_for
-from gpt2np.patching.edits import CLEAN, CORRUPT, Condition, full
+from gpt2np.patching.edits import CLEAN, CORRUPT, Condition, as_condition, full
 from gpt2np.patching.readout.scores import answer_direction
 from gpt2np.patching.scorer import Scorer
 from gpt2np.patching.workers import Arrays, Workers
@@ -139,16 +140,13 @@ def direct_attribution(
     `neurons` names layers whose MLP is split into its neurons. Where a `condition` edits the stream, a whole
     layer's attention, or an MLP that is split, what that adds is one more part, "edits".
     """
-    condition, layers = condition or CLEAN, list(neurons) if isinstance(neurons, Iterable) else [neurons]
-    for layer in layers:
-        if (
-            isinstance(layer, bool)
-            or not isinstance(layer, Integral)
-            or not 0 <= layer < model.config.n_layer
-        ):
-            raise InputError(f"neurons takes layers from 0 to {model.config.n_layer - 1}, not {layer!r}")
+    condition, given = (
+        as_condition(condition),
+        listed(neurons, Integral, "neurons as a list of layers"),
+    )
+    layers = {whole_number(layer, "a layer in neurons", 0, model.config.n_layer - 1) for layer in given}
     runner = runner_for(condition, prompts, references, Workers(model, threads))
-    split, names = tuple(sorted(map(int, layers))), list(part_sites(model.config, layers))
+    split, names = tuple(sorted(layers)), list(part_sites(model.config, layers))
     for edit in condition.edits:
         assert isinstance(edit.nodes, tuple)
         if any(n.site in ("resid", "attn_out") or (n.site == "mlp" and n.layer in split) for n in edit.nodes):

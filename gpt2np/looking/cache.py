@@ -7,17 +7,17 @@ from typing import TypedDict
 
 import numpy as np
 
+from gpt2np.arguments import listed, whole_number
 from gpt2np.checkpoint.config import Config
-from gpt2np.circuits.nodes import positions_to_match
 from gpt2np.errors import InputError
-from gpt2np.model.gpt2 import GPT2
+from gpt2np.model.gpt2 import GPT2, prompts_for
 from gpt2np.patching.caching import CacheTask, runner_for
-from gpt2np.patching.edits import CLEAN, Condition
+from gpt2np.patching.edits import Condition, as_condition
+from gpt2np.patching.requirements import require_rows
 from gpt2np.patching.workers import Workers
-from gpt2np.prompts.encode import Texts, as_prompts
-from gpt2np.prompts.pairs import require_pairs
+from gpt2np.prompts.encode import Texts
 from gpt2np.prompts.positions import Position, parse_position
-from gpt2np.prompts.prompt import Prompt, require_positions
+from gpt2np.prompts.prompt import Prompt
 from gpt2np.sites import Place, choose_sites, row_shape
 
 MAX_BYTES = 32 * 10**9
@@ -65,15 +65,15 @@ def _is_one_layer(wanted: object) -> bool:
 
 def _layers(sites: Wanted | Iterable[Wanted], config: Config) -> dict[str, list[int]]:
     found: dict[str, set[int]] = {}
-    for wanted in [sites] if isinstance(sites, str) or _is_one_layer(sites) else sites:
+    example = 'such as ["resid", ("neurons", 10)]'
+    for wanted in [sites] if _is_one_layer(sites) else listed(sites, str, f"the sites to cache, {example}"):
         name, *chosen = wanted if isinstance(wanted, tuple) else (wanted,)
         (site,) = choose_sites([str(name)])
         every = _every_layer(site, config)
-        if any(layer not in every for layer in chosen):
-            raise InputError(f"there is no {wanted!r}: {site} is in layers {every[0]} to {every[-1]}")
-        found.setdefault(site, set()).update(map(int, chosen or every))
+        layers = [whole_number(layer, f"a layer of {site}", every[0], every[-1]) for layer in chosen]
+        found.setdefault(site, set()).update(layers or every)
     if not found:
-        raise InputError('there are no sites to cache; name some, such as ["resid", ("neurons", 10)]')
+        raise InputError(f"there are no sites to cache; name some, {example}")
     return {site: sorted(layers) for site, layers in found.items()}
 
 
@@ -105,13 +105,10 @@ def cache(
     threads: int | None = None,
 ) -> Cache:
     """Sites such as "resid" or ("neurons", 10), in the rows `at` a position, after the condition's edits."""
-    layers, batch = _layers(sites, model.config), as_prompts(prompts, model.tokenizer, bos)
-    position, condition = None if at is None else parse_position(at), condition or CLEAN
+    layers, batch = _layers(sites, model.config), prompts_for(model, prompts, bos)
+    position, condition = None if at is None else parse_position(at), as_condition(condition)
     runner = runner_for(condition, batch, references, Workers(model, threads))
-    require_positions(batch, [position])
-    if condition.corrupt:
-        matched = [place for site in layers for place in positions_to_match(site, position, None)]
-        require_pairs(batch, matched, model.tokenizer)
+    require_rows(model, batch, layers, position, condition)
 
     labels: list[tuple[int, int, int]] = []
     rows = []

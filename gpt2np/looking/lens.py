@@ -5,8 +5,8 @@ from typing import Unpack
 
 import numpy as np
 
+from gpt2np.arguments import whole_number
 from gpt2np.cores import map_over_cores, thread_count
-from gpt2np.errors import InputError
 from gpt2np.findings.frame import Frame
 from gpt2np.looking.cache import Cache, Pass, cache
 from gpt2np.model.forward import unembed
@@ -31,7 +31,9 @@ class Lens:
     table: Frame  # by layer, the means over the rows
 
     def logits(self, layer: int) -> np.ndarray:
-        """[row, vocab]."""
+        """[row, vocab]. As in the lens's arrays, layer -1 is the last: the model's output."""
+        count = len(self.top)
+        layer = whole_number(layer, "layer", -count, count - 1) % count
         return unembed(self.model.weights, _stream(self.rows, layer))
 
     def __repr__(self) -> str:
@@ -62,8 +64,7 @@ def logit_lens(
     model: GPT2, prompts: Texts, at: str | Position | None = "END", top: int = 5, **options: Unpack[Pass]
 ) -> Lens:
     """Each layer's stream through the final norm and the unembedding, in the rows `at` a position."""
-    if not 1 <= top <= model.config.n_vocab:
-        raise InputError(f"top must be from 1 to {model.config.n_vocab:,}, not {top}")
+    top = whole_number(top, "top", 1, model.config.n_vocab)
     rows = cache(model, prompts, ["resid", "final"], at, **options)
     answers = _single_tokens([rows.prompts[number].answers for number in rows.prompt])
     distractors = _single_tokens([rows.prompts[number].distractors for number in rows.prompt])

@@ -1,11 +1,13 @@
 """A head's or a neuron's weights, under the field's names, and what it does to tokens."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Unpack
 
 import numpy as np
 
+from gpt2np.arguments import list_of, real_array, whole_number
 from gpt2np.checkpoint.config import Config
 from gpt2np.checkpoint.weights import Layer
 from gpt2np.circuits.nodes import Node, Nodes, parse_scope
@@ -14,34 +16,42 @@ from gpt2np.errors import InputError, quote
 from gpt2np.findings.frame import Frame
 from gpt2np.looking.cache import Pass, cache
 from gpt2np.model.forward import unembed
-from gpt2np.model.gpt2 import GPT2
+from gpt2np.model.gpt2 import GPT2, prompts_for
 from gpt2np.model.layout import even_slices
 from gpt2np.model.ops import layer_norm
 from gpt2np.prompts.encode import Texts
 from gpt2np.prompts.positions import Position
+from gpt2np.prompts.prompt import Prompt, require_positions
 
 Heads = str | Node | Iterable[str | Node]
-Tokens = str | Iterable[str | int]  # each a token's text, such as " Mary", or its id
+Tokens = str | int | Iterable[str | int]  # each a token's text, such as " Mary", or its id
 
 MOST_ENTRIES = 2**28  # in a slice of a circuit: 1 GB, where vocabulary x vocabulary would be 10
 ROWS = 256  # whose logits are held at once
 
 
 def _choose(given: Heads, site: str, example: str, config: Config) -> Nodes:
-    """Positions play no part in weights, so a circuit's nodes can be passed as they are."""
-    text = str(given) if isinstance(given, str | Node) else " ".join(map(str, given))
-    nodes = parse_scope(text, config).nodes
+    names = list_of(given, str | Node, example)
+    nodes = parse_scope(" ".join(map(str, names)), config).nodes
     for node in nodes:
         if node.site != site:
             raise InputError(f"{node.unit} is not {example}")
+    return nodes
+
+
+def choose_heads(given: Heads, config: Config, prompts: Sequence[Prompt] = ()) -> Nodes:
+    """A circuit's nodes can be passed as they are, so long as some prompt has each of their positions."""
+    nodes = _choose(given, "z", "a head, such as L9H9", config)
+    require_positions(prompts, (node.position for node in nodes), allow_missing=True)
+    return nodes
+
+
+def without_positions(nodes: Nodes) -> Nodes:
     return tuple(dict.fromkeys(node._replace(position=None) for node in nodes))
 
 
-def choose_heads(given: Heads, config: Config) -> Nodes:
-    return _choose(given, "z", "a head, such as L9H9", config)
-
-
-def _only(nodes: Nodes) -> Node:
+def _only(given: Nodes) -> Node:
+    nodes = without_positions(given)  # they play no part in weights
     if len(nodes) > 1:
         raise InputError(f"this takes one node at a time, not {len(nodes)}")
     return nodes[0]
@@ -51,7 +61,7 @@ def _token_ids(tokens: Tokens | None, model: GPT2) -> list[int] | slice:
     if tokens is None:
         return slice(None)
     ids = []
-    for token in [tokens] if isinstance(tokens, str) else tokens:
+    for token in list_of(tokens, str | Integral, 'tokens as texts or ids, such as [" Mary", 1757]'):
         found = model.tokenizer.encode(token) if isinstance(token, str) else (int(token),)
         if len(found) != 1 or not 0 <= found[0] < model.config.n_vocab:
             raise InputError(f"{quote(str(token))} is not one token of this model")
@@ -104,7 +114,10 @@ class Head:
 
     def write(self, stream: np.ndarray) -> np.ndarray:
         """[row, d_model]: its output if it attended only to each row of a stream, with the norm and bias."""
-        normed = layer_norm(np.ascontiguousarray(stream, np.float32), self.layer.attn_norm)
+        rows, width = real_array(stream, "the stream"), len(self.W_V)
+        if rows.shape[-1:] != (width,):
+            raise InputError(f"the stream must have the shape [row, {width}], not {rows.shape}")
+        normed = layer_norm(np.ascontiguousarray(rows, np.float32), self.layer.attn_norm)
         return (normed @ self.W_V + self.b_V) @ self.W_O
 
 
@@ -156,11 +169,10 @@ def copy_scores(
     The stream after layer 0, at each token `at` a position, goes through the head and is unembedded. `copy`
     is the share of them that come among the `top` logits; `negative` is that with the output's sign flipped.
     """
-    nodes = choose_heads(heads, model.config)
-    if top < 1:
-        raise InputError(f"top must be at least 1, not {top}")
+    batch, top = prompts_for(model, prompts, options.get("bos", False)), whole_number(top, "top", 1)
+    nodes = without_positions(choose_heads(heads, model.config, batch))  # `at` is where a head looks
     after_first = "resid" if model.config.n_layer > 1 else "final", 1
-    rows = cache(model, prompts, after_first, at, **options)
+    rows = cache(model, batch, after_first, at, **options)
 
     def shares(node: Node) -> list[float]:
         written = head_weights(model, node).write(rows[after_first])

@@ -1,12 +1,12 @@
 """The one place where a planned pass replaces or steers anything."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-How = Literal["replace", "add", "project_out"]
+How = Literal["replace", "add"]
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,26 @@ class Assignment:
     source_rows: np.ndarray
     table: np.ndarray | None  # the donor; None for the live array itself, which holds the other passes too
     how: How = "replace"
+    within: np.ndarray | None = None  # [rank, width]: an orthonormal basis of the only part to replace
+
+    def only(self, chosen: np.ndarray) -> "Assignment":
+        """For the entries of the index arrays that a mask chooses."""
+        return replace(
+            self, rows=self.rows[chosen], units=self.units[chosen], source_rows=self.source_rows[chosen]
+        )
 
 
 def assign(live: np.ndarray, edits: Sequence[Assignment]) -> None:
     """Into a site's array, as [row, unit, width], in order."""
     for e in edits:
         donor = live if e.table is None else e.table
-        if e.how == "replace":
-            live[e.rows, e.units] = donor[e.source_rows, e.units]
-        elif e.how == "add":
+        if e.how == "add":
             live[e.rows, e.units] += donor[e.source_rows, e.units]
+        elif e.within is None:
+            live[e.rows, e.units] = donor[e.source_rows, e.units]
         else:
-            live[e.rows, e.units] -= _along(live[e.rows, e.units], donor[e.source_rows, e.units])
+            change = donor[e.source_rows, e.units] - live[e.rows, e.units]
+            live[e.rows, e.units] += _projected(change, e.within)
 
 
 def d_assign(gradient: np.ndarray, edits: Sequence[Assignment]) -> None:
@@ -37,16 +45,15 @@ def d_assign(gradient: np.ndarray, edits: Sequence[Assignment]) -> None:
     for e in reversed(edits):
         there = e.rows < len(gradient)
         cells = e.rows[there], e.units[there]
-        if e.how == "replace":
+        if e.within is not None:
+            gradient[cells] -= _projected(gradient[cells], e.within)
+        elif e.how == "replace":
             gradient[cells] = 0
-        elif e.how == "project_out":
-            assert e.table is not None
-            gradient[cells] -= _along(gradient[cells], e.table[e.source_rows[there], e.units[there]])
 
 
-def _along(vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """The part of each vector that lies along its direction, whose length is 1."""
-    return (vectors * directions).sum(axis=1, keepdims=True) * directions
+def _projected(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The part of each vector that lies in the span of an orthonormal basis."""
+    return vectors @ basis.T @ basis
 
 
 def by_unit(array: np.ndarray, units: int) -> np.ndarray:

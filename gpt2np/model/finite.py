@@ -1,8 +1,8 @@
 """A pass that overflows, or meets a NaN, is refused. It never gives a number.
 
 Three things see to that. No op turns an infinity back into a finite number, so a spoilt value stays spoilt.
-Every way to the logits leads through a norm, which refuses a row whose squares have no finite sum. And a value
-that leaves a pass some other way, such as an activation or a gradient, goes through `require_finite`.
+Every way to the logits leads through a norm, which refuses a row whose squares have no finite sum. And a
+value that leaves a pass some other way, such as an activation or a gradient, goes through `require_finite`.
 """
 
 import numpy as np

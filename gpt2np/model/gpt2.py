@@ -1,10 +1,11 @@
 """The model: weights, a tokenizer, and ways to start a pass. It holds no state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpt2np.arguments import flag, listed, whole_number
 from gpt2np.checkpoint.config import Config
 from gpt2np.checkpoint.files import Identity
 from gpt2np.checkpoint.tokenizer import Tokenizer
@@ -19,7 +20,7 @@ from gpt2np.model.tracing import trace
 from gpt2np.prompts.encode import Texts, as_prompts
 from gpt2np.prompts.pairs import as_its_pair, require_pairs
 from gpt2np.prompts.positions import Position, parse_position
-from gpt2np.prompts.prompt import cell_mask, flatten, require_positions
+from gpt2np.prompts.prompt import Prompt, cell_mask, flatten, require_positions
 from gpt2np.sites import SITES, choose_sites
 
 
@@ -48,10 +49,10 @@ class GPT2:
         ones, such as "neurons". With `corrupt`, each prompt's pair is run in its place.
         """
         opened = [*choose_sites(open), *(name for name, site in SITES.items() if not site.on_request)]
-        batch = as_prompts(prompts, self.tokenizer, bos)
-        if corrupt:
+        batch = prompts_for(self, prompts, bos)
+        if flag(corrupt, "corrupt"):
             require_pairs(batch, [], self.tokenizer)
-            batch = [as_its_pair(prompt) for prompt in batch]
+            batch = prompts_for(self, map(as_its_pair, batch))
         position = None if at is None else parse_position(at)
         require_positions(batch, [position])
         tokens, positions, ends = flatten([prompt.tokens for prompt in batch])
@@ -64,7 +65,7 @@ class GPT2:
 
     def logits(self, prompts: Texts, bos: bool = False, threads: int | None = None) -> np.ndarray:
         """[prompt, vocab]: the unedited logits at END, computed in chunks over all cores."""
-        batch = as_prompts(prompts, self.tokenizer, bos)
+        batch = prompts_for(self, prompts, bos)
         threads = thread_count(self.threads if threads is None else threads)
         lengths = [len(prompt.tokens) for prompt in batch]
         logits = np.empty((len(batch), self.config.n_vocab), np.float32)
@@ -78,7 +79,16 @@ class GPT2:
 
     def predict(self, text: str, top: int = 5, bos: bool = False) -> list[tuple[str, float]]:
         """The likeliest next tokens, with their probabilities."""
+        top = whole_number(top, "top", 1)
         logits = self.logits([text], bos)[0].astype(np.float64)
         weights = np.exp(logits - logits.max())
         best = np.argsort(-logits, kind="stable")[:top]
         return list(zip(self.tokenizer.pieces(best), (weights[best] / weights.sum()).tolist(), strict=True))
+
+
+def prompts_for(model: GPT2, given: Texts, bos: bool = False) -> list[Prompt]:
+    """A caller's texts, lists of token ids or prompts, checked against the model."""
+    texts = listed(
+        given, str | Prompt | Mapping, "a text, or a list of texts, of lists of token ids or of prompts"
+    )
+    return as_prompts(texts, model.tokenizer, flag(bos, "bos"))

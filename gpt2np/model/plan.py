@@ -1,7 +1,7 @@
 """What the planner is asked, and what it answers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,13 +27,20 @@ class Cells:
 
 @dataclass(frozen=True)
 class Swap:
-    """An edit at one site of one layer. A site's swaps apply in order, and its replacements never overlap."""
+    """An edit at one site of one layer. A site's swaps apply in order. Those that `discard` never overlap."""
 
     masks: np.ndarray  # bool [mask, unit]: the units that are replaced. Mask 0 is empty
     mask: np.ndarray  # [cell] a row of `masks`
     source: np.ndarray  # [cell] a row of `table`, or without a table, another cell
     table: np.ndarray | None
     how: How = "replace"
+    # For each mask, [unit, rank, width]: an orthonormal basis of the only part of each unit to replace.
+    within: Sequence[np.ndarray] | None = None
+
+    @property
+    def discards(self) -> bool:
+        """Whether nothing is left of a unit's earlier value."""
+        return self.how == "replace" and self.within is None
 
     def assignment(self) -> Assignment:
         """For an array that has a row for each cell."""
@@ -41,6 +48,17 @@ class Swap:
         place, units = np.nonzero(self.masks[self.mask[edited]])
         rows = edited[place]
         return Assignment(rows, units, self.source[rows], self.table, self.how)
+
+    def assignments(self) -> list[Assignment]:
+        """The `assignment`, in a part for each basis if there are any."""
+        whole = self.assignment()
+        if self.within is None:
+            return [whole]
+        masks = self.mask[whole.rows]
+        return [
+            replace(whole.only((masks == mask) & (whole.units == unit)), within=self.within[mask][unit])
+            for mask, unit in dict.fromkeys(zip(masks.tolist(), whole.units.tolist(), strict=True))
+        ]
 
 
 Swaps = Callable[[Place], Sequence[Swap]]

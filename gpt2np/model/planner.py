@@ -149,14 +149,14 @@ def _share_stop(
     computed: np.ndarray, count: int, swaps: Sequence[Swap], cells: Cells
 ) -> tuple[np.ndarray, _Rows]:
     """The computed rows, then a copy for each distinct way in which one of them is edited."""
-    swaps = [_by_donor_row(swap, computed) for swap in swaps]
+    swaps = _by_donor_row(swaps, computed)
     edited = np.flatnonzero(sum(swap.mask for swap in swaps))
     if len(edited) == 0:
         return computed, _Rows(count, [None])
     edited = edited[computed[edited] >= len(cells.own)]  # an own row is edited where it is
 
     # A row that is replaced whole no longer depends on what it was.
-    replaced = sum(swap.masks.sum(axis=1)[swap.mask[edited]] for swap in swaps if swap.how == "replace")
+    replaced = sum(swap.masks.sum(axis=1)[swap.mask[edited]] for swap in swaps if swap.discards)
     parent = np.where(replaced == swaps[0].masks.shape[1], -1, computed[edited])
     columns = [parent]
     for swap in swaps:
@@ -175,12 +175,18 @@ def _share_stop(
     return row, rows
 
 
-def _by_donor_row(swap: Swap, computed: np.ndarray) -> Swap:
+def _by_donor_row(swaps: Sequence[Swap], computed: np.ndarray) -> list[Swap]:
     """A row that would be replaced by itself, as in a corrupt prompt's shared prefix, is left alone."""
-    if swap.table is not None:
-        return swap
-    donor = computed[swap.source]
-    return replace(swap, mask=np.where(donor == computed, 0, swap.mask), source=donor)
+    found: list[Swap] = []
+    for swap in swaps:
+        if swap.table is None:
+            donor = computed[swap.source]
+            is_itself = donor == computed
+            if not swap.discards:  # it may follow another edit, some of which it would then undo
+                is_itself &= sum(earlier.mask for earlier in found) == 0
+            swap = replace(swap, mask=np.where(is_itself, 0, swap.mask), source=donor)
+        found.append(swap)
+    return found
 
 
 def _gathers(rows: _Rows, inputs: list[_Rows]) -> list[np.ndarray | slice]:
@@ -200,7 +206,7 @@ def _assignments(rows: _Rows) -> list[Assignment]:
         source = swap.source[rows.kept]
         if swap.table is None:
             source = rows.renumbered[source]
-        edits.append(replace(swap, mask=swap.mask[rows.kept], source=source).assignment())
+        edits += replace(swap, mask=swap.mask[rows.kept], source=source).assignments()
     return edits
 
 

@@ -66,11 +66,9 @@ def _narrowed(step: Step, planned: StepPlan, spans: dict[Step, slice], cuts: tup
 
 
 def _edit_within(edit: Assignment, span: slice) -> Assignment:
-    there = (span.start <= edit.rows) & (edit.rows < span.stop)
-    source = edit.source_rows[there]
-    if edit.table is None:
-        source = source - span.start
-    return replace(edit, rows=edit.rows[there] - span.start, units=edit.units[there], source_rows=source)
+    edit = edit.only((span.start <= edit.rows) & (edit.rows < span.stop))
+    source = edit.source_rows - span.start if edit.table is None else edit.source_rows
+    return replace(edit, rows=edit.rows - span.start, source_rows=source)
 
 
 def _within(read: np.ndarray | slice, span: slice, start: int) -> np.ndarray | slice:

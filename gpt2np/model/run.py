@@ -1,6 +1,7 @@
 """A cursor over one forward pass. It moves forward only, and what it has passed turns read-only."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class Run:
 
     def pattern(self, layer: int) -> np.ndarray:
         """[row, head, key position]. Unless it is open it is read-only, and moves the cursor to z."""
-        stop = self._stops.get(Place(layer, "pattern"))
+        stop = self._stop_at("pattern", layer)
         if stop is not None and stop not in self._execution.was_read:
             return self.site("pattern", layer)
         own_rows = len(self.z(layer))
@@ -130,7 +131,7 @@ class Run:
         return unembed(self._weights, self.finish()[: self._plan.steps[self._plan.last].own_rows])
 
     def site(self, site: str, layer: int) -> np.ndarray:
-        stop = self._stops.get(Place(layer, site))
+        stop = self._stop_at(site, layer)
         if stop is None:
             raise InputError(self._why_there_is_no(site, layer))
         if stop in self._execution.was_read:
@@ -151,6 +152,9 @@ class Run:
         self._lock_what_was_read()
         return final
 
+    def _stop_at(self, site: str, layer: int) -> Step | None:
+        return self._stops.get(Place(layer, site)) if isinstance(layer, Integral) else None
+
     def _lock_what_was_read(self) -> None:
         for stop in self._execution.was_read.intersection(self._live):
             self._live.pop(stop).flags.writeable = False
@@ -159,6 +163,6 @@ class Run:
         if site in SITES and all(place.site != site for place in self._stops):
             return f"{site} is closed; start the run with open=[{site!r}]"
         return (
-            f"there is no site {site!r} in layer {layer}: the sites are {', '.join(SITES)}, "
+            f"there is no site {site!r} in layer {layer!r}: the sites are {', '.join(SITES)}, "
             f"and the layers 0 to {len(self._weights.layers) - 1}"
         )

@@ -1,11 +1,13 @@
 """Choosing each next token of a text."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
+from gpt2np.arguments import whole_number
 from gpt2np.errors import InputError
+from gpt2np.model.finite import without_overflow_warnings
 
 
 class Continuation(str):
@@ -25,13 +27,15 @@ class Sampling:
             raise InputError(
                 "temperature and top_k are for sampling, which needs a seed; greedy takes neither"
             )
-        if self.seed is not None and not (isinstance(self.seed, Integral) and self.seed >= 0):
-            raise InputError(f"seed must be a whole number from 0, not {self.seed!r}")
-        if self.temperature is not None and not (isinstance(self.temperature, Real) and self.temperature > 0):
-            raise InputError(f"temperature must be a number above 0, not {self.temperature!r}")
-        if self.top_k is not None and not (isinstance(self.top_k, Integral) and self.top_k >= 1):
-            raise InputError(f"top_k must be a whole number from 1, not {self.top_k!r}")
+        if self.seed is not None:
+            whole_number(self.seed, "seed", 0)
+        if self.top_k is not None:
+            whole_number(self.top_k, "top_k", 1)
+        temperature = 1 if self.temperature is None else self.temperature
+        if not (isinstance(temperature, Real) and 0 < float(temperature) < np.inf):
+            raise InputError(f"temperature must be a finite number above 0, not {temperature!r}")
 
+    @without_overflow_warnings  # at a temperature near zero, a weight of e**-inf is rightly 0
     def choose(self, logits: np.ndarray, row: int, step: int) -> int:
         """Each prompt's row and each step have a draw of their own, so the batch plays no part."""
         if self.seed is None:

@@ -33,8 +33,6 @@ def runner_for(
     condition: Condition, prompts: Sequence[Prompt], references: Sequence[Prompt] | None, workers: Workers
 ) -> Scorer:
     """What runs a condition's tasks where nothing is scored."""
-    if not isinstance(condition, Condition):
-        raise InputError(f"condition takes a Condition, such as Condition(Edit(...)), not {condition!r}")
     if condition.of_edges:
         raise InputError("a condition of edges skips what no kept edge reads, so it can only be scored")
     sources = [edit.source for lane in with_sources([condition]) for edit in lane.edits]

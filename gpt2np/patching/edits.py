@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpt2np.arguments import describe, flag, list_of
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.nodes import Node, Nodes, parse_nodes, spell
 from gpt2np.errors import InputError
-from gpt2np.patching.steering import Steering
+from gpt2np.model.assign import How
+from gpt2np.patching.steering import Steering, Subspace
 from gpt2np.prompts.positions import Position
 
 REPLACEMENTS = ("zero", "mean", "resample")
 
-Parts = str | Iterable[Node | str] | Edges
+Parts = str | Node | Iterable[Node | str] | Edges
+_PARTS = 'nodes, such as "L9H9@END MLP0", or the .nodes or .edges of a scope or a circuit'
 
 
 class Region(NamedTuple):
@@ -44,14 +47,16 @@ def _digest(parts: Nodes | Edges) -> str:
 def _parts(given: Parts) -> Nodes | Edges:
     if isinstance(given, Edges):
         return given or ()
-    if isinstance(given, str):
-        if "->" in given:
-            raise InputError("give an edit its edges as read_circuit(text, model.config).edges")
-        return parse_nodes(given)
-    nodes: tuple[Any, ...] = tuple(given)  # a scope stays the one object that all its edits share
-    if str in map(type, nodes):  # some are names
-        return parse_nodes(" ".join(map(str, nodes)))
-    return nodes
+    nodes: Any = given
+    if type(given) is tuple and set(map(type, given)) <= {Node}:
+        return nodes  # a scope stays the one object that all its edits share
+    nodes = list_of(given, str | Node, _PARTS)
+    if all(isinstance(node, Node) for node in nodes):
+        return tuple(nodes)
+    text = " ".join(map(str, nodes))
+    if "->" in text:
+        raise InputError("give an edit its edges as read_circuit(text, model.config).edges")
+    return parse_nodes(text)
 
 
 def edge_indices(parts: Nodes | Edges) -> Mapping[Position | None, np.ndarray]:
@@ -65,7 +70,7 @@ def _source(given: Any, add: ArrayLike | None, project_out: ArrayLike | None) ->
     if add is not None:
         return Steering.of("add", add)
     if project_out is not None:
-        return Steering.of("project_out", project_out)
+        return "zero"
     if isinstance(given, Condition | Steering):
         return given
     if not isinstance(given, str):
@@ -83,7 +88,10 @@ class Edit:
     The source is "zero", "mean", "resample" (the same cell in the corrupt prompt's run), an array, or another
     condition, whose value is taken as it computed it, before any edit of its own at that site.
 
-    In place of a source, `add` adds a vector to the cells, and `project_out` removes their part along one.
+    With `within`, a direction [width] or several [rank, width], only the part of each cell that lies in their
+    span is replaced: the cell gains the projection of (replacement - cell).
+
+    In place of a source, `add` adds a vector to the cells, and `project_out=u` is `"zero", within=u`.
     An array is as wide as a node, or has a row for each node. It is the same in every prompt.
     """
 
@@ -95,12 +103,24 @@ class Edit:
         *,
         add: ArrayLike | None = None,
         project_out: ArrayLike | None = None,
+        within: ArrayLike | None = None,
     ) -> None:
         self.nodes, self.spare = _parts(nodes), _parts(spare)
         self.source = _source(source, add, project_out)
+        self.within = None if within is None else Subspace.within(within)
+        if self.within and source is None:
+            raise InputError("within= goes with a source, and not with add= or project_out=")
+        if project_out is not None:
+            self.within = Subspace.projected_out(project_out)
         self.of_edges = isinstance(self.nodes, Edges)
+        if self.of_edges and self.within:
+            raise InputError("an edge is replaced whole; within= and project_out= are for nodes")
         if self.nodes and self.spare and isinstance(self.spare, Edges) != self.of_edges:
             raise InputError("an edit replaces nodes or edges; it cannot spare the other kind")
+
+    @property
+    def how(self) -> How:
+        return self.source.how if isinstance(self.source, Steering) else "replace"
 
     @functools.cached_property
     def footprints(self) -> tuple[Footprint, Footprint]:
@@ -120,29 +140,37 @@ class Edit:
     @property
     def digest(self) -> str:
         source = self.source if isinstance(self.source, str) else self.source.digest
-        return f"{_digest(self.nodes)} {source} {_digest(self.spare)}"
+        within = f" {self.within.digest}" if self.within else ""
+        return f"{_digest(self.nodes)} {source} {_digest(self.spare)}{within}"
+
+    @property
+    def _fields(self) -> tuple[object, ...]:
+        return self.nodes, self.source, self.spare, self.within
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Edit):
             return NotImplemented
-        return (self.nodes, self.source, self.spare) == (other.nodes, other.source, other.spare)
+        return self._fields == other._fields
 
     def __hash__(self) -> int:
-        return hash((self.nodes, self.source, self.spare))
+        return hash(self._fields)
 
     def __repr__(self) -> str:
-        return f"Edit({self.nodes!r}, {self.source!r}, spare={self.spare!r})"
+        within = f", within={self.within!r}" if self.within else ""
+        return f"Edit({self.nodes!r}, {self.source!r}, spare={self.spare!r}{within})"
 
 
 class Condition:
     """Edits to the run of the prompt, or of its `corrupt` pair. Where edits overlap, they apply in order."""
 
-    def __init__(self, *edits: Edit, corrupt: bool = False) -> None:
-        self.edits = tuple(edit for edit in edits if edit.nodes)
-        self.corrupt = corrupt
+    def __init__(self, *edits: Edit | Iterable[Edit], corrupt: bool = False) -> None:
+        wanted = 'a Condition its edits, such as Edit("L9H9@END", "zero")'
+        given = [edit for some in edits for edit in list_of(some, Edit, wanted)]
+        self.edits: tuple[Edit, ...] = tuple(edit for edit in given if edit.nodes)
+        self.corrupt = flag(corrupt, "corrupt")
         self.of_edges = any(edit.of_edges for edit in self.edits)
         # Conditions are looked up in every chunk, and hashing hundreds of nodes each time would show.
-        self._hash = hash((self.edits, corrupt))
+        self._hash = hash((self.edits, self.corrupt))
         if any(isinstance(edit.source, Condition) and edit.source.of_edges for edit in self.edits):
             raise InputError("a condition of edges cannot be the source of another")
         if self.of_edges:
@@ -182,6 +210,13 @@ CLEAN = Condition()
 CORRUPT = Condition(corrupt=True)
 
 Source = str | Condition | Steering  # "zero", "mean", the run that values are taken from, or an array
+
+
+def as_condition(given: object) -> Condition:
+    """A caller's `condition`, where None is the unedited model."""
+    if not isinstance(given, Condition | None):
+        raise InputError(f"condition takes a Condition, such as Condition(Edit(...)), not {describe(given)}")
+    return given or CLEAN
 
 
 def source_named(replacement: str) -> Source:

@@ -3,26 +3,26 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 import numpy as np
 
+from gpt2np.arguments import whole_number
 from gpt2np.circuits.nodes import positions_to_match
 from gpt2np.errors import InputError
 from gpt2np.model.chunks import split_evenly
 from gpt2np.model.forward import unembed
-from gpt2np.model.gpt2 import GPT2
+from gpt2np.model.gpt2 import GPT2, prompts_for
 from gpt2np.model.planner import make_plan
 from gpt2np.model.rounds import Rounds
 from gpt2np.model.sampling import Continuation, Sampling
 from gpt2np.model.tracing import trace
 from gpt2np.patching.caching import runner_for
-from gpt2np.patching.edits import CLEAN, Condition, with_sources
+from gpt2np.patching.edits import Condition, as_condition, with_sources
 from gpt2np.patching.nodes.grid import Grid
 from gpt2np.patching.slots import Slots, slot_count
 from gpt2np.patching.task import PassesTask, Piece
 from gpt2np.patching.workers import Arrays, Workers
-from gpt2np.prompts.encode import Texts, as_prompts
+from gpt2np.prompts.encode import Texts
 from gpt2np.prompts.positions import reaches_past_end
 from gpt2np.prompts.prompt import BadRow, Prompt, refuse_rows
 
@@ -109,16 +109,14 @@ def generate(
     references: Sequence[Prompt] | None = None,
     bos: bool = False,
 ) -> list[Continuation]:
-    prompts, sampling = as_prompts(texts, model.tokenizer, bos), Sampling(seed, temperature, top_k)
-    if not isinstance(count, Integral) or not 1 <= count <= model.config.n_position:
-        raise InputError(f"this model can add from 1 to {model.config.n_position:,} tokens, not {count!r}")
-    condition = condition or CLEAN
+    prompts, sampling = prompts_for(model, texts, bos), Sampling(seed, temperature, top_k)
+    count, condition = whole_number(count, "tokens", 1, model.config.n_position), as_condition(condition)
     unknown = (0,) * count  # the answer whose stems hold the new tokens
     prompts = [
         replace(each, answers=(unknown,), distractors=(), row=row) for row, each in enumerate(prompts, 1)
     ]
-    runner = runner_for(condition, prompts, references, Workers(model))
     _require_room(prompts, count, condition, model)
+    runner = runner_for(condition, prompts, references, Workers(model))
     _require_means_within_prompts(condition)
     found = {}
     for samples, outcome in runner.outcomes(GenerationTask, [condition], count=count, sampling=sampling):

@@ -17,7 +17,7 @@ def with_keys(patterns: np.ndarray, count: int) -> np.ndarray:
 
 
 def slot_of_key(slots: Slots, count: int) -> np.ndarray:
-    """[side, prompt, key position]. A position covers all of a prompt's stems or none, so any one stands for all."""
+    """[side, prompt, key position]. A prompt's stems lie at the same positions, so one stands for all."""
     first = slots.ends - slots.positions[:, slots.ends]
     return np.minimum(first[..., None] + np.arange(count), (slots.starts + slots.sizes - 1)[:, None])
 

@@ -1,21 +1,24 @@
 """What the scorer refuses before any work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from numbers import Integral
 from typing import NamedTuple
 
+from gpt2np.arguments import list_of, listed, whole_number
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.nodes import positions_to_match, require_in_model
-from gpt2np.errors import InputError
-from gpt2np.metrics import Metric, MetricChoice, choose_metric
+from gpt2np.errors import InputError, quote
+from gpt2np.metrics import METRICS, Metric, MetricChoice, choose_metric
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.patching.edges.trace import SENDERS
 from gpt2np.patching.edits import Condition, Edit, with_sources
 from gpt2np.patching.readout.targets import answers_on
-from gpt2np.patching.steering import Steering
+from gpt2np.patching.steering import Steering, Subspace
 from gpt2np.prompts.needs import default_metric
 from gpt2np.prompts.pairs import Positions, require_pairs, unequal
 from gpt2np.prompts.positions import Position
-from gpt2np.prompts.prompt import BadRow, Prompt, refuse_rows, require_positions
+from gpt2np.prompts.prompt import BadRow, Prompt, refuse_rows, require_positions, tokens_of
 
 MAX_CONDITIONS = 50_000
 MAX_PASSES = 20_000_000
@@ -35,10 +38,49 @@ def require_within_limits(conditions: int, prompts: int) -> None:
         )
 
 
+def read_for(model: GPT2, given: object, what: str) -> list[Prompt]:
+    """Prompts that were read earlier, perhaps for another model, once they are seen to fit this one."""
+    prompts = list_of(given, Prompt, f"the {what} as read_prompts returns them")
+    if not prompts:
+        raise InputError(f"there are no {what}")
+    config, bad = model.config, []
+    for prompt in prompts:
+        answers = [tokens_of(answer) for answer in (*prompt.answers, *prompt.distractors)]
+        sides = prompt.tokens, prompt.corrupt_tokens or ()
+        ids = list(chain(*sides, *answers))
+        length = max(len(prompt.tokens) + max(map(len, answers), default=1) - 1, len(sides[1]))
+        if not prompt.tokens or length > config.n_position:
+            bad.append(
+                BadRow(prompt.row, f"it must have from 1 to {config.n_position:,} tokens, with its answer")
+            )
+        elif not 0 <= min(ids) <= max(ids) < config.n_vocab:
+            bad.append(BadRow(prompt.row, f"it has a token id outside 0 to {config.n_vocab - 1}"))
+    refuse_rows(bad, len(prompts), f"the {what}")
+    return prompts
+
+
+def chosen_samples(among: object, prompts: Sequence[Prompt]) -> frozenset[int] | None:
+    if among is None:
+        return None
+    given = listed(among, Integral, "among as a list of the prompts' numbers")
+    if not given:
+        raise InputError("among names no prompt")
+    return frozenset(whole_number(sample, "each of among", 0, len(prompts) - 1) for sample in given)
+
+
+def further_columns(also: object, prompts: Sequence[Prompt]) -> list[str]:
+    """Each is the column of the metric of the same name, and needs what that needs."""
+    names = list_of(also, str, "also as a list of columns")
+    known = [name for name, metric in METRICS.items() if metric.column]
+    for name in names:
+        if name not in known:
+            raise InputError(f"also takes the columns {', '.join(known)}, not {quote(name)}")
+        scorable_by(prompts, name)
+    return names
+
+
 def scorable_by(prompts: Sequence[Prompt], choice: MetricChoice | None) -> Metric:
     """The metric chosen, or the prompts' default, once they are seen to have what it needs."""
-    if not prompts or not all(isinstance(prompt, Prompt) for prompt in prompts):
-        raise InputError("a Scorer needs prompts as read_prompts returns them")
     metric = choose_metric(default_metric(prompts) if choice is None else choice)
     for side in metric.needs:
         bad = [BadRow(prompt.row, f"it has no {side}") for prompt in prompts if not answers_on(side, prompt)]
@@ -64,8 +106,9 @@ def _require_parts_in_model(edits: Sequence[Edit], model: GPT2) -> None:
 
 def _require_arrays_to_fit(edits: Sequence[Edit], model: GPT2) -> None:
     for edit in edits:
-        if isinstance(edit.source, Steering) and isinstance(edit.nodes, tuple):
-            edit.source.require_fit(edit.nodes, model.config)
+        for array in (edit.source, edit.within):
+            if isinstance(array, Steering | Subspace) and isinstance(edit.nodes, tuple):
+                array.require_fit(edit.nodes, model.config)
 
 
 def _replaced_at(edits: Sequence[Edit]) -> Positions:
@@ -92,8 +135,7 @@ def require_runnable(
     edits = [edit for lane in lanes for edit in lane.edits]
     _require_parts_in_model(edits, model)
     _require_arrays_to_fit(edits, model)
-    if not allow_missing:
-        require_positions(prompts, (position for edit in edits for position in edit.positions))
+    require_positions(prompts, (position for edit in edits for position in edit.positions), allow_missing)
     if any(lane.corrupt for lane in lanes):
         across = []  # the edits whose source is not on their own side of the pair
         for lane in lanes:
@@ -105,6 +147,16 @@ def require_runnable(
     if any(edit.of_edges for edit in of_means):
         sites.update(SENDERS)
     return MeansNeeded(frozenset(sites), _replaced_at(of_means))
+
+
+def require_rows(
+    model: GPT2, prompts: Sequence[Prompt], sites: Iterable[str], at: Position | None, condition: Condition
+) -> None:
+    """For handing over the sites' rows `at` a position. A corrupt run's must line up with the prompt's."""
+    require_positions(prompts, [at])
+    if condition.corrupt:
+        matched = [position for site in sites for position in positions_to_match(site, at, None)]
+        require_pairs(prompts, matched, model.tokenizer)
 
 
 def require_gradient(metric: Metric, condition: Condition, steps: int | None = None) -> None:
@@ -125,8 +177,7 @@ def require_estimable(
     require_gradient(metric, condition, steps)
     if steps is None:
         return
-    if not 1 <= steps <= MAX_STEPS:
-        raise InputError(f"steps must be from 1 to {MAX_STEPS:,}, not {steps}")
+    whole_number(steps, "steps", 1, MAX_STEPS)
     if condition.edits or condition.corrupt:
         raise InputError("ig runs from the corrupt prompt to the unedited one, so it takes no condition")
     if replacement != "resample":

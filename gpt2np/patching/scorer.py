@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpt2np.arguments import flag, list_of, whole_number
 from gpt2np.circuits.edges import Edges
 from gpt2np.errors import InputError
 from gpt2np.metrics import Columns, Metric, MetricChoice
@@ -15,7 +16,7 @@ from gpt2np.model.gpt2 import GPT2
 from gpt2np.patching.controls import Controls
 from gpt2np.patching.edges.controls import EdgeControlTask
 from gpt2np.patching.edges.task import EdgeTask, source_of
-from gpt2np.patching.edits import CLEAN, Condition, Edit, Parts, Source, full
+from gpt2np.patching.edits import CLEAN, Condition, Edit, Parts, Source, as_condition, with_sources
 from gpt2np.patching.gradients.at_sites import GradientTask
 from gpt2np.patching.gradients.estimates import EstimateTask
 from gpt2np.patching.means import Means, ReferenceMeans
@@ -23,8 +24,12 @@ from gpt2np.patching.nodes.task import NodeTask
 from gpt2np.patching.readout.columns import Readout
 from gpt2np.patching.requirements import (
     MeansNeeded,
+    chosen_samples,
+    further_columns,
+    read_for,
     require_estimable,
     require_gradient,
+    require_rows,
     require_runnable,
     scorable_by,
 )
@@ -64,14 +69,15 @@ class Scorer:
         pools: Pools | None = None,
         workers: Workers | None = None,
     ) -> None:
-        self.metric = scorable_by(prompts, metric)
-        self.model, self.prompts, self.references = model, prompts, references
+        self.model, self.prompts = model, read_for(model, prompts, "prompts")
+        self.references = None if references is None else read_for(model, references, "references")
+        self.metric = scorable_by(self.prompts, metric)
         self.workers = workers or Workers(model, threads)
-        self.on_progress, self.row_budget = on_progress, row_budget
+        self.on_progress, self.row_budget = on_progress, whole_number(row_budget, "row_budget", 1)
         self.flops = 0  # arithmetic done so far, apart from references and controls
         self.pools = pools  # unless given, made from the references when a mean is first asked for
         self._pools_were_given = pools is not None
-        self.means = ReferenceMeans(prompts, self.workers)
+        self.means = ReferenceMeans(self.prompts, self.workers)
 
     @property
     def threads(self) -> int:
@@ -79,6 +85,7 @@ class Scorer:
 
     def prepare(self, replacements: Collection[str], positions: Sequence[Position | None] = ()) -> None:
         """Refuse now a replacement that these prompts cannot supply at these positions."""
+        require_positions(self.prompts, positions, allow_missing=True)
         if "resample" in replacements:
             require_pairs(self.prompts, positions, self.model.tokenizer)
         if "mean" in replacements and not self._pools_were_given:
@@ -86,18 +93,22 @@ class Scorer:
 
     def score(
         self,
-        conditions: Sequence[Condition],
+        conditions: Condition | Iterable[Condition],
         vocabulary: bool = True,
         controls: Controls | None = None,
         allow_missing: bool = False,
-        also: Sequence[str] = (),
+        also: str | Sequence[str] = (),
         among: Collection[int] | None = None,
     ) -> Scores:
         """Score each condition on each prompt, or `among` some samples, in rising order.
 
         Without `vocabulary`, a logit difference unembeds just its own tokens. With `allow_missing`, a node
-        leaves alone the prompts that lack its position. `also` adds the columns "kl", "logprob" or "loss".
+        leaves alone the prompts that lack its position, so long as one has it. `also` adds the columns "kl",
+        "logprob" or "loss".
         """
+        conditions = list_of(conditions, Condition, "a list of conditions, such as [Condition(Edit(...))]")
+        vocabulary, allow_missing = flag(vocabulary, "vocabulary"), flag(allow_missing, "allow_missing")
+        also, among = further_columns(also, self.prompts), chosen_samples(among, self.prompts)
         for_controls = controls.conditions if controls else []
         needed = require_runnable([*conditions, *for_controls], self.model, self.prompts, allow_missing)
         readout = Readout.of(self.prompts, self.metric, vocabulary, also)
@@ -118,16 +129,18 @@ class Scorer:
         return Scores(columns, self.metric, records)
 
     def gradients(
-        self, sites: str | Iterable[str], condition: Condition = CLEAN, at: str | Position | None = None
+        self, sites: str | Iterable[str], condition: Condition | None = None, at: str | Position | None = None
     ) -> dict[str, np.ndarray]:
         """For each site, [layer, row, ...]: the gradient of each prompt's D, in the rows of `Model.start`."""
+        condition, chosen = as_condition(condition), tuple(choose_sites(sites))
+        if not chosen:
+            raise InputError('there are no sites to take a gradient at; name some, such as ["z", "neurons"]')
         require_gradient(self.metric, condition)
         if condition.of_edges:
             raise InputError("under a condition of edges, ask for the edges' own gradients with `estimate`")
         position = None if at is None else parse_position(at)
-        require_positions(self.prompts, [position])
+        require_rows(self.model, self.prompts, chosen, position, condition)
         longest = max(len(prompt.tokens) for prompt in self.prompts)
-        chosen = tuple(choose_sites(sites))
 
         starts = np.cumsum([0, *(len(prompt.span(position)) for prompt in self.prompts)])
         found: Arrays = {}
@@ -151,15 +164,16 @@ class Scorer:
             yield part.samples, outcome
 
     def estimate(
-        self, parts: Parts, replacement: str, steps: int | None = None, condition: Condition = CLEAN
+        self, parts: Parts, replacement: str, steps: int | None = None, condition: Condition | None = None
     ) -> np.ndarray:
         """[node or edge, prompt]: how much D would change if each alone were replaced, to first order.
 
-        The gradient is taken under `condition`, or with `steps`, averaged as in EAP-IG. A prompt that lacks a
-        node's position gets 0.
+        The gradient is taken under `condition`, or with `steps`, averaged as in EAP-IG. A position that no
+        prompt has is refused. Where only some prompts lack it, nothing is replaced in those, and they get 0.
         """
-        effects = np.empty((len(Edit(parts, replacement).nodes), len(self.prompts)), np.float32)
-        for samples, found in self._estimates(parts, replacement, steps, condition):
+        edit = _estimated(parts, replacement)
+        effects = np.empty((len(edit.nodes), len(self.prompts)), np.float32)
+        for samples, found in self._estimates(edit, replacement, steps, as_condition(condition)):
             effects[:, samples] = found
         return effects
 
@@ -168,34 +182,33 @@ class Scorer:
         parts: Parts,
         replacement: str,
         steps: int | None = None,
-        condition: Condition = CLEAN,
+        condition: Condition | None = None,
         among: Collection[int] | None = None,
     ) -> np.ndarray:
         """The mean of `estimate` over the prompts, or `among` some samples, without holding each one's."""
-        total, count = np.zeros(len(Edit(parts, replacement).nodes)), 0
-        for samples, effects in self._estimates(parts, replacement, steps, condition, among):
+        edit, among = _estimated(parts, replacement), chosen_samples(among, self.prompts)
+        require_positions(self.prompts, edit.positions)  # a prompt that lacked one would dilute the mean
+        total, count = np.zeros(len(edit.nodes)), 0
+        for samples, effects in self._estimates(edit, replacement, steps, as_condition(condition), among):
             total += effects.sum(axis=1, dtype=np.float64)
             count += len(samples)
         return total / count
 
     def _estimates(
         self,
-        parts: Parts,
+        edit: Edit,
         replacement: str,
         steps: int | None,
         condition: Condition,
         among: Collection[int] | None = None,
     ) -> Iterator[tuple[list[int], np.ndarray]]:
-        if not isinstance(replacement, str):
-            raise InputError("an estimate replaces by zero, mean or resample; score an array or a condition")
-        edit = Edit(parts, replacement)
-        if not edit.nodes:
-            raise InputError("there is nothing to estimate")
         if condition.edits and condition.of_edges != edit.of_edges:
             raise InputError("estimate nodes under a condition of nodes, and edges under one of edges")
         if edit.of_edges:
             Condition(*condition.edits, edit, corrupt=condition.corrupt)  # refuses a second replacement
-        needed = require_runnable([condition, full(edit.nodes, replacement)], self.model, self.prompts, True)
+        in_condition = [each for lane in with_sources([condition]) for each in lane.edits]
+        require_positions(self.prompts, (at for each in in_condition for at in each.positions))
+        needed = require_runnable([condition, Condition(edit)], self.model, self.prompts, allow_missing=True)
         require_estimable(self.metric, self.prompts, replacement, steps, condition)
         job = EstimateTask(
             self.prompts,
@@ -247,6 +260,15 @@ class Scorer:
                 self.on_progress(len(part.conditions) * len(part.samples))
                 yield part, outcome
             del means, job, tasks  # so that the next turn's tables do not stand beside these
+
+
+def _estimated(parts: Parts, replacement: str) -> Edit:
+    if not isinstance(replacement, str):
+        raise InputError("an estimate replaces by zero, mean or resample; score an array or a condition")
+    edit = Edit(parts, replacement)
+    if not edit.nodes:
+        raise InputError("there is nothing to estimate")
+    return edit
 
 
 def _by_kind(whole: NodeTask) -> list[tuple[PassesTask, list[int]]]:

@@ -108,7 +108,7 @@ class Slots:
         return np.concatenate([self.starts[sample] + np.arange(self.sizes[sample]) for sample in samples])
 
     def at(self, position: Position | None) -> np.ndarray:
-        """bool [slot]. No position means every slot. That, and a position such as `END..`, cover the stems."""
+        """bool [slot]. No position means every slot, the stems too. `END..` also covers the stems."""
         if position is None:
             return np.ones(len(self), bool)
         mask = np.zeros(len(self), bool)

@@ -1,6 +1,6 @@
 """GPT-2, with what needs the patching: generating under a condition."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
@@ -47,4 +47,4 @@ class Model(GPT2):
         from gpt2np.patching.generation import generate  # a bare forward pass does not pay for it
 
         found = generate(self, prompts, tokens, **options)
-        return found[0] if isinstance(prompts, str | Prompt) else found
+        return found[0] if isinstance(prompts, str | Prompt | Mapping) else found

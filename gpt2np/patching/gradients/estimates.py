@@ -20,7 +20,7 @@ from gpt2np.model.tracing import trace
 from gpt2np.patching.donors import Donor, SlotValues, UneditedPass
 from gpt2np.patching.edges.passes import is_sparse, trace_conditions
 from gpt2np.patching.edges.trace import SENDERS, EdgeDonors
-from gpt2np.patching.edits import CORRUPT, Edit, Region, footprint, source_named
+from gpt2np.patching.edits import CORRUPT, Edit, Region, footprint, source_named, with_sources
 from gpt2np.patching.gradients.differentiate import TASK_BYTES, Differentiation, tape_bytes
 from gpt2np.patching.gradients.edge_slopes import edge_slopes, sender_changes
 from gpt2np.patching.key_axis import slot_of_key, with_keys
@@ -113,7 +113,7 @@ class _Estimator:
             return
         if task.readout.against_the_model:
             self.unedited = self._record({"final"}, corrupt=False)(final)
-        edits = task.conditions[0].edits
+        edits = [edit for lane in with_sources(task.conditions) for edit in lane.edits]
         if task.replacement == "resample" or any(edit.source == CORRUPT for edit in edits):
             edited = {region.site for edit in edits for region in edit.footprints[0]}
             self.donors[CORRUPT] = self._record({*places, *edited}, corrupt=True)

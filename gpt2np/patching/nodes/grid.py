@@ -1,13 +1,13 @@
 """Conditions on nodes, as the swaps that the planner takes."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpt2np.checkpoint.config import Config
-from gpt2np.circuits.nodes import Nodes
 from gpt2np.model.assign import How
 from gpt2np.model.plan import Swap
 from gpt2np.patching.donors import Donor
@@ -16,6 +16,8 @@ from gpt2np.patching.key_axis import by_weight
 from gpt2np.patching.slots import Classes, Lanes, Slots, distinct_rows
 from gpt2np.patching.steering import Steering
 from gpt2np.sites import Place, units_at
+
+_AN_ARRAY = 0  # in place of a source's number
 
 
 def replaced(edit: Edit, classes: Classes, config: Config) -> dict[str, np.ndarray]:
@@ -37,9 +39,11 @@ def replaced(edit: Edit, classes: Classes, config: Config) -> dict[str, np.ndarr
 
 
 class _Steered(NamedTuple):
+    """An edit by an array, or within a subspace. These apply one after another."""
+
     lane: int
-    nodes: Nodes
-    steering: Steering
+    edit: Edit
+    number: int  # of its source
     mask: np.ndarray  # bool [layer, class, unit], less what later edits replace
 
 
@@ -85,27 +89,25 @@ class Grid:
         }
 
     def _add_lane(self, lane: int, condition: Condition, sources: list[Source]) -> None:
-        """A cell takes its last replacement, and then the steering that comes after that."""
+        """A cell takes its last whole replacement, and then the steering that comes after that."""
         steered: dict[str, list[_Steered]] = {}
         for edit in condition.edits:
-            source = edit.source
-            number = self._number_of(source, lane, sources)
+            number = self._number_of(edit.source, lane, sources)
             for site, mask in replaced(edit, self.classes, self.config).items():
                 self._open(site, mask)
-                if not isinstance(source, Steering) or source.how == "replace":
+                if edit.how == "replace" and edit.within is None:
                     self._source[site][:, lane][mask] = number
                     for earlier in steered.get(site, ()):
                         earlier.mask[mask] = False
-                if isinstance(source, Steering):
-                    assert isinstance(edit.nodes, tuple)
-                    steered.setdefault(site, []).append(_Steered(lane, edit.nodes, source, mask))
+                if number == _AN_ARRAY or edit.within is not None:
+                    steered.setdefault(site, []).append(_Steered(lane, edit, number, mask))
         for site, found in steered.items():
             self._steered.setdefault(site, []).extend(found)
 
     def _number_of(self, source: Source, lane: int, sources: list[Source]) -> int:
-        """Among one lane's `sources`, which another lane joins on first use. An array has no number."""
+        """Among one lane's `sources`, which another lane joins on first use."""
         if isinstance(source, Steering):
-            return 0
+            return _AN_ARRAY
         if isinstance(source, Condition) and source not in sources:
             sources.append(source)
             if len(sources) not in self._other_lane:
@@ -133,32 +135,57 @@ class Grid:
         masks, mask = distinct_rows(chosen.reshape(-1, chosen.shape[2]))
         return masks, self.lanes.by_cell(mask.reshape(chosen.shape[:2])[:, self.classes.of_slot])
 
+    def _from_source(self, number: int, chosen: np.ndarray, place: Place) -> Swap:
+        if number in self._tables:
+            table = self._tables[number](place)
+            return Swap(*self._masks(chosen), self.lanes.by_cell(table.row), table.values)
+        return Swap(*self._masks(chosen), self._source_cells[number], None)
+
     def _replacements(self, place: Place) -> Iterator[Swap]:
         source = self._source[place.site][place.layer]
         for number in (*self._tables, *self._other_lane):
-            chosen = source == number
-            if not chosen.any():
-                continue
-            if number in self._tables:
-                table = self._tables[number](place)
-                yield Swap(*self._masks(chosen), self.lanes.by_cell(table.row), table.values)
-            else:
-                yield Swap(*self._masks(chosen), self._source_cells[number], None)
+            if (chosen := source == number).any():
+                yield self._from_source(number, chosen, place)
 
     def _steerings(self, place: Place) -> Iterator[Swap]:
-        """Every lane's first, then every lane's second, and so on."""
-        turns: dict[tuple[int, How], list[_Steered]] = {}
+        """Every lane's first, then every lane's second, and so on. Those of one kind share a swap."""
+        turns: dict[tuple[int, int, How, bool], list[_Steered]] = {}
         so_far: Counter[int] = Counter()
         for each in self._steered.get(place.site, ()):
             if each.mask[place.layer].any():
                 so_far[each.lane] += 1
-                turns.setdefault((so_far[each.lane], each.steering.how), []).append(each)
-        for (_, how), together in sorted(turns.items()):
+                kind = each.number, each.edit.how, each.edit.within is not None
+                turns.setdefault((so_far[each.lane], *kind), []).append(each)
+        for (_, number, how, is_partial), together in sorted(turns.items()):
             chosen = np.zeros(self._source[place.site].shape[1:], bool)
-            table_row = np.zeros((len(self.conditions), 1), np.int64)
-            row_of: dict[tuple[Steering, Nodes], int] = {}  # lanes that are steered alike can share rows
-            for lane, nodes, steering, mask in together:
-                chosen[lane] = mask[place.layer]
-                table_row[lane] = row_of.setdefault((steering, nodes), len(row_of))
-            table = [steering.table_row(nodes, place, self.config) for steering, nodes in row_of]
-            yield Swap(*self._masks(chosen), self.lanes.by_cell(table_row), np.stack(table), how)
+            for each in together:
+                chosen[each.lane] = each.mask[place.layer]
+            if number == _AN_ARRAY:
+                arrays, array = self._distinct(together, lambda edit: edit.source)
+                table = [steering.table_row(nodes, place, self.config) for steering, nodes in arrays]
+                swap = Swap(*self._masks(chosen), array, np.stack(table), how)
+            else:
+                swap = self._from_source(number, chosen, place)
+            yield self._within_subspaces(swap, together, place) if is_partial else swap
+
+    def _distinct(
+        self, together: Sequence[_Steered], array_of: Callable[[Edit], Any]
+    ) -> tuple[list[tuple[Any, Any]], np.ndarray]:
+        """Some lanes' distinct arrays, each with its nodes, and each cell's. Equal ones can share rows."""
+        numbers: dict[tuple[Any, Any], int] = {}
+        of_lane = np.zeros((len(self.conditions), 1), np.int64)
+        for each in together:
+            of_lane[each.lane] = numbers.setdefault((array_of(each.edit), each.edit.nodes), len(numbers))
+        return list(numbers), self.lanes.by_cell(of_lane)
+
+    def _within_subspaces(self, swap: Swap, together: Sequence[_Steered], place: Place) -> Swap:
+        """A basis belongs to a mask, so each mask is repeated for every subspace that it is used with."""
+        subspaces, subspace = self._distinct(together, lambda edit: edit.within)
+        bases = [each.bases(nodes, place, self.config) for each, nodes in subspaces]
+        pair_of_cell = np.where(swap.mask == 0, 0, subspace * len(swap.masks) + swap.mask)
+        pairs = np.union1d([0], pair_of_cell)
+        their_subspaces, their_masks = np.divmod(pairs, len(swap.masks))
+        within = [bases[number] for number in their_subspaces]
+        return replace(
+            swap, masks=swap.masks[their_masks], mask=pairs.searchsorted(pair_of_cell), within=within
+        )
