@@ -1,4 +1,4 @@
-"""The lens, neurons, edits of patterns, steering and generation, beside Transformers."""
+"""The lens, neurons, edits of patterns, steering, subspaces and generation, beside Transformers."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -119,6 +119,47 @@ def edits(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
     yield beyond("steering in another order", largest_gap(_logits(model, prompts, *steps[::-1]), steered))
 
 
+def subspaces(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
+    prompts, records = gpt2np.read_prompts(PROMPTS, model.tokenizer), golden.tokenised(hooked)
+    generator, blocks = torch.Generator().manual_seed(1), hooked.model.transformer.h
+    # They are neither of length 1 nor at right angles.
+    of_stream = torch.randn(200, model.config.d_model, generator=generator) + 1
+    of_head = torch.randn(20, model.config.d_head, generator=generator) + 1
+    columns = slice(9 * model.config.d_head, 10 * model.config.d_head)
+
+    def toward(value: torch.Tensor, donor: torch.Tensor, directions: torch.Tensor) -> torch.Tensor:
+        """Least squares finds the point of the span that is nearest to the change."""
+        span, change = directions.double().T, (donor - value).double().T
+        return value + (span @ torch.linalg.lstsq(span, change).solution).T.float()
+
+    def theirs(record: dict, replace: str) -> torch.Tensor:
+        donor = hooked.run([record["corrupt_ids"]], record={"resid", "z"})[1]
+        share = float(replace == "resample")
+
+        def in_stream(stream: torch.Tensor) -> torch.Tensor:
+            return toward(stream[0], share * donor["resid", 4][0, :, 0], of_stream)[None]
+
+        def in_head(z: torch.Tensor) -> torch.Tensor:
+            z[0, -1:, columns] = toward(z[0, -1:, columns], share * donor["z", 9][0, -1:, 9], of_head)
+            return z
+
+        with _changing_input(blocks[4], in_stream), _changing_input(blocks[9].attn.c_proj, in_head):
+            return hooked.run([record["token_ids"]])[0][0]
+
+    dependent = torch.cat([of_head, of_head[:2].sum(0, keepdim=True)])
+    for replace in ("zero", "resample"):
+        expected = [theirs(record, replace) for record in records]
+        partial = Edit("RESID4", replace, within=of_stream), Edit("L9H9@END", replace, within=dependent)
+        yield within(
+            f"every logit, {replace} within subspaces",
+            largest_gap(_logits(model, prompts, *partial), expected),
+        )
+    fewer = partial[0], Edit("L9H9@END", "resample", within=of_head[1:])
+    yield beyond(
+        "a subspace with one direction fewer", largest_gap(_logits(model, prompts, *fewer), expected)
+    )
+
+
 def generation(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
     texts = ["The capital of France is", "Zoë opened the box and found", "1, 2, 3,"]
 
@@ -144,6 +185,17 @@ def generation(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
         ours(Edit("RESID6", add=vector)) == steered != plain,
     )
 
+    def from_end_onward(stream: torch.Tensor) -> torch.Tensor:
+        stream[:, -1] += vector  # after the prompt, Transformers runs one token at a time
+        return stream
+
+    with _changing_input(hooked.model.transformer.h[6], from_end_onward):
+        onward = theirs()
+    yield (
+        "the same while steering from END onward, which gives yet another text",
+        ours(Edit("RESID6@END..", add=vector)) == onward not in (plain, steered),
+    )
+
 
 def sweeps(model: gpt2np.Model, hooked: Hooked, scratch: Path) -> Outcomes:
     nodes = "L9H9.pattern.IO@END L9H9.pattern.S1..S2 L8H6.pattern@END MLP10.n2326@END"
@@ -164,5 +216,6 @@ def sweeps(model: gpt2np.Model, hooked: Hooked, scratch: Path) -> Outcomes:
 def all_checks(model: gpt2np.Model, hooked: Hooked, scratch: Path) -> Outcomes:
     yield from looking(model, hooked)
     yield from edits(model, hooked)
+    yield from subspaces(model, hooked)
     yield from generation(model, hooked)
     yield from sweeps(model, hooked, scratch)

@@ -34,6 +34,8 @@ def token_range(prompt: dict, position: str) -> range:
         return shift + bos + prompt[f"at_{name}"] + int(offset or 0)
 
     points = position.split("..")
+    if not points[-1]:  # left open, so it goes on through whatever follows END
+        return range(index(points[0]), len(prompt["token_ids"]))
     return range(index(points[0]), min(index(points[-1]) + 1, length))
 
 
