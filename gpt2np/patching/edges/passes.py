@@ -58,12 +58,13 @@ def trace_conditions(
     cells: Cells,
     from_empty: bool,
     for_gradients: bool = False,
+    could_be_kept: Edges | None = None,
 ) -> EdgeTrace:
     graph = Graph.of(donors.model.config)
     classes = donors.slots.classes(at for each in conditions for edit in each.edits for at in edit.positions)
     kept = np.concatenate([kept_edges(condition, classes, graph) for condition in conditions])
     mask = np.arange(len(conditions))[:, None] * classes.count + classes.of_slot
-    return EdgeTrace(donors, lanes, cells, kept, mask, from_empty, for_gradients)
+    return EdgeTrace(donors, lanes, cells, kept, mask, from_empty, for_gradients, could_be_kept)
 
 
 class Finals(NamedTuple):

@@ -16,7 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpt2np.checkpoint.weights import Weights
-from gpt2np.circuits.edges import EMB, Graph
+from gpt2np.circuits.edges import EMB, Edges, Graph
 from gpt2np.model.edge_ops import head_changes, only_one, receive
 from gpt2np.model.execution import Execution
 from gpt2np.model.forward import forward
@@ -114,6 +114,7 @@ class EdgeTrace:
         mask: np.ndarray,
         from_empty: bool,
         for_gradients: bool = False,
+        could_be_kept: Edges | None = None,
     ) -> None:
         self.donors, self.lanes, self.kept = donors, lanes, kept
         self.from_empty, self.for_gradients = from_empty, for_gradients
@@ -123,6 +124,8 @@ class EdgeTrace:
         # bool [sender, receiver]: the edges that have a term in any lane. bool [sender]: those computed.
         if from_empty:
             self.has_term = (kept != 0).any(axis=0)
+            if could_be_kept is not None:
+                self.has_term |= could_be_kept.anywhere()
             self.live = donors.live_senders(self.has_term)
         else:
             self.has_term = (kept != 1).any(axis=0) & self.graph.valid

@@ -18,7 +18,7 @@ from gpt2np.patching.donors import SlotValues
 from gpt2np.patching.readout.columns import Readout
 from gpt2np.patching.readout.scores import PassScores
 from gpt2np.patching.slots import Lanes
-from gpt2np.sites import units_at
+from gpt2np.sites import Place, units_at
 
 TASK_BYTES = 230 * 2**20
 
@@ -59,12 +59,12 @@ class Differentiation:
         self,
         last: Step,
         stops: Collection[Stop],
-        keep: Collection[Stop] = (),
+        keep: Collection[Step] = (),
         swaps: Swaps = no_swaps,
         unedited: SlotValues | None = None,
     ) -> None:
         """`stops` will be asked for gradients, and `keep` for values. KL needs the `unedited` finals."""
-        self.plan = make_plan(last, self.cells, swaps, locate=stops)
+        self.plan = make_plan(last, self.cells, swaps, locate={*stops, *keep})
         self.execution = Execution(self.plan, keep, for_gradients=True)
         final = self.execution.final()
         rows = self.plan.readout.reshape(self.count, -1)
@@ -80,12 +80,12 @@ class Differentiation:
     def flops(self) -> int:
         return self.plan.flops() + 2 * (self.plan.flops(own=True) + self.scores.flops)
 
-    def table(self, stop: Stop) -> SlotValues:
-        """A kept stop's values, in the first of the lanes. The others' are freed."""
-        rows, row = np.unique(self.plan.row_of_cell[stop][self.lanes.cell[-self.count]], return_inverse=True)
-        values = take(self.execution.values.pop(stop), rows)
+    def table(self, kept: Step, place: Place) -> SlotValues:
+        """A kept step's values at a place, in the first of the lanes. The others' are freed."""
+        rows, row = np.unique(self.plan.row_of_cell[kept][self.lanes.cell[-self.count]], return_inverse=True)
+        values = take(self.execution.values.pop(kept), rows)
         if values.ndim == 2:  # otherwise it is by head already, and may lack those that are dead
-            values = by_unit(values, units_at(stop.place.site, self.model.config))
+            values = by_unit(values, units_at(place.site, self.model.config))
         return SlotValues(values, row)
 
     def backward(

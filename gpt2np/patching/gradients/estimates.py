@@ -4,7 +4,7 @@ With `steps`, the gradient is averaged over embeddings on the way from the corru
 as EAP-IG does.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpt2np.model.assign import by_unit
 from gpt2np.model.chunks import chunk_count, split_evenly
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.model.plan import Swap, Swaps, no_swaps
-from gpt2np.model.steps import Stop, stops_up_to
+from gpt2np.model.steps import Step, Stop, stops_up_to
 from gpt2np.model.tracing import trace
 from gpt2np.patching.donors import Donor, SlotValues, UneditedPass
 from gpt2np.patching.edges.passes import is_sparse, trace_conditions
@@ -39,9 +39,12 @@ class EstimateTask(PassesTask):
     parts: Nodes | Edges
     replacement: str
     steps: int | None
+    as_computed: bool = (
+        False  # a part's change starts from what it computed, even if the condition replaced it
+    )
 
     def content(self) -> object:
-        return super().content(), Edit(self.parts, self.replacement).digest, self.steps
+        return super().content(), Edit(self.parts, self.replacement).digest, self.steps, self.as_computed
 
     def cut(self, model: GPT2) -> list[Piece]:
         whole = self.whole()
@@ -91,6 +94,7 @@ class EstimateTask(PassesTask):
             effects += estimator.effects(np.arange(first, min(first + lanes, steps)) / steps)
         return {
             "effects": (effects / steps).astype(np.float32),
+            "scores": estimator.scores,
             FLOPS: np.array([estimator.flops], np.float64),
         }
 
@@ -139,8 +143,9 @@ class _Estimator:
         swap = Swap(masks, mask, of_cell, table.reshape(-1, 1, clean.shape[1]))
         return lambda place: [swap] if place.site == "embedding" else ()
 
-    def _read_first_pass(self, run: Differentiation, stops: Sequence[Stop]) -> None:
-        tables = {stop.place: run.table(stop) for stop in stops}
+    def _read_first_pass(self, run: Differentiation, stops: Mapping[Stop, Step]) -> None:
+        self.scores = self.task.readout.metric.value(run.scores.columns)[-run.count]  # [prompt]
+        tables = {stop.place: run.table(step, stop.place) for stop, step in stops.items()}
         if self.task.steps:  # the first step is the corrupt run itself
             self.donors[CORRUPT] = tables.__getitem__
         else:
@@ -167,9 +172,10 @@ class _NodeEstimator(_Estimator):
         stops = [stop for stop in stops_up_to(last) if stop.place in self.places]
         is_first = shares[0] == 0
         swaps = self._blend(grid.lanes, shares, grid.swaps)
-        run.forward(last, set(stops), set(stops) if is_first else (), swaps, self.unedited)
+        read = {stop: stop.inputs[0] if task.as_computed else stop for stop in stops}
+        run.forward(last, set(stops), set(read.values()) if is_first else (), swaps, self.unedited)
         if is_first:
-            self._read_first_pass(run, stops)
+            self._read_first_pass(run, read)
         self.flops += run.flops
 
         by_prompt = {}
@@ -222,14 +228,20 @@ class _EdgeEstimator(_Estimator):
         from_empty = is_sparse(condition, edges.graph)
         run = Differentiation(self.model, task.readout, lanes, len(shares), self.wanted, every_row=from_empty)
         traced = trace_conditions(
-            self.edge_donors, [condition], lanes, run.cells, from_empty, for_gradients=True
+            self.edge_donors,
+            [condition],
+            lanes,
+            run.cells,
+            from_empty,
+            for_gradients=True,
+            could_be_kept=edges if task.as_computed else None,
         )
         is_first = shares[0] == 0
         stops = {*traced.senders, *traced.receivers}
         swaps = self._blend(lanes, shares)
         run.forward(traced.last, stops, traced.senders if is_first else (), swaps, self.unedited)
         if is_first:  # the changes are the same at every step
-            self._read_first_pass(run, list(traced.senders))
+            self._read_first_pass(run, {stop: stop for stop in traced.senders})
             self.changes = sender_changes(traced, run.own, self._values)
 
         self.flops += run.flops + 2 * self.changes[0].size * np.count_nonzero(edges.graph.valid)

@@ -77,7 +77,7 @@ class Objective:
         run.forward(traced.last, {*traced.senders, *traced.receivers}, traced.senders, unedited=unedited)
         self.flops += run.flops
 
-        live = {stop.place: run.table(stop) for stop in traced.senders}
+        live = {stop.place: run.table(stop, stop.place) for stop in traced.senders}
         changes = sender_changes(
             traced, run.own, lambda at, own: (live[at].at(own), donors.output(at).at(own))
         )
