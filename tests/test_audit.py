@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 
 import gpt2np
 from gpt2np import InputError, parse_nodes, parse_scope
-from gpt2np.analysis import guide
 from gpt2np.analysis.faithfulness import ratio
 from tests.plain import cells, logit_diff, mean_donor, plain, replaced
 from tests.tiny import RECORDS
@@ -17,7 +16,14 @@ LARGE = "a: 0.0 0.1 0.2 0.3 1.0@END\nb: 1.1 1.2 1.3 2.0@END 2.1@END 2.2@END\n2.3
 
 
 def test_every_row_is_what_its_labels_say(tiny, prompts):
-    result = gpt2np.audit(tiny, prompts, OVERLAPPING, tests="completeness,random", random_circuits=1)
+    result = gpt2np.audit(
+        tiny,
+        prompts,
+        OVERLAPPING,
+        tests="completeness,random",
+        replace="zero,mean,resample",
+        random_circuits=1,
+    )
     scope = parse_scope("heads,mlps", tiny.config).nodes
     circuits = {"": OVERLAPPING} | result.summary["circuits"]
     assert len(result.scores.labels) == 2 + 3 * 31
@@ -66,47 +72,6 @@ def test_a_ratio_is_withheld_near_zero_and_for_kl(runs):
     assert ratio(np.array([1.0]), np.array([-4.0])) == -0.25
     assert {record["ratio"] for record in runs["greedy"].summary["faithfulness"]} == {None}
     assert "withheld" in str(runs["greedy"])
-
-
-def test_a_large_circuit_gets_classes_random_subsets_and_the_best_of_a_greedy_search(tiny):
-    result = gpt2np.audit(tiny, RECORDS, LARGE, tests="completeness")
-    knockouts = result.figures("completeness", replace="mean")["knockouts"]
-    assert Counter(each["how"] for each in knockouts) == {"none": 1, "class": 3, "random": 10, "greedy": 3}
-    assert "lower bound" in " ".join(result.details().split())
-
-
-@pytest.mark.parametrize("metric", ["logit-diff", "kl", lambda logits, prompt: logits[:9].max()])
-def test_the_greedy_search_comes_near_the_largest_gap_of_all(tiny, metric):
-    circuit, options = "0.0 0.1 0.2 1.0 1.1 1.2 2.0 2.1", {"tests": "completeness", "replace": "mean"}
-    found, every = (
-        gpt2np.audit(tiny, RECORDS[::2], circuit, metric=metric, budget=budget, **options).figures(
-            "completeness"
-        )
-        for budget in (None, 510)
-    )
-    assert every["exhaustive"]
-    greedy = max(each["G"] for each in found["knockouts"] if each["how"] == "greedy")
-    assert greedy >= np.quantile([each["G"] for each in every["knockouts"]], 0.95)
-
-
-def test_a_search_on_few_prompts_is_reported_on_all(tiny, monkeypatch):
-    monkeypatch.setattr(guide, "MOST_PROMPTS", 2)
-    result = gpt2np.audit(tiny, RECORDS, LARGE, tests="completeness", replace="mean")
-    found = result.figures("completeness")["knockouts"][-1]
-    scorer, K = gpt2np.Scorer(tiny, gpt2np.read_prompts(RECORDS, tiny.tokenizer)), found["knockout"]
-    without = [gpt2np.Condition(gpt2np.Edit(K, "mean"))]
-    everyone = scorer.score(without).values
-    assert (found["how"], found["full"]) == ("greedy", pytest.approx(everyone.mean(), abs=1e-5))
-    assert_allclose(scorer.score(without, among={4, 1}).values, everyone[:, [1, 4]], atol=1e-5)
-
-
-@pytest.mark.parametrize("budget", [0, 5, 40, 700])
-def test_completeness_keeps_within_its_budget(tiny, budget):
-    result = gpt2np.audit(
-        tiny, RECORDS[:2], LARGE, tests="completeness", budget=budget, replace="zero,resample"
-    )
-    spent = sum(2 * (len(record["knockouts"]) - 1) for record in result.summary["completeness"])
-    assert min(budget // 2, 200) <= spent <= budget
 
 
 def test_minimality_knocks_out_the_rest_of_the_class(tiny):

@@ -139,7 +139,7 @@ OTHER_DAMAGE = [
     ("greedy", cell(0, "kl", "0.1"), "its KL"),
     (
         "greedy",
-        entry("summary.json", "completeness", 1, "knockouts", to=lambda found: found[:-3]),
+        entry("summary.json", "completeness", 0, "knockouts", to=lambda found: found[:-3]),
         "no figure accounts for",
     ),
     ("sweep", cell(20, "logit_answer", "3"), "sweep[L0H2@END].effect"),

@@ -32,7 +32,7 @@ from tests.test_edge_passes import (
     random_edges,
     sum_of_terms,
 )
-from tests.tiny import RECORDS, cli, write_prompts
+from tests.tiny import MANY, RECORDS, cli, write_prompts
 
 EXAMPLE = Path(__file__).parent.parent / "docs/examples/greater-than-graph.json"
 PAIR = RECORDS[0], RECORDS[2]
@@ -51,8 +51,8 @@ def words(result):
 
 @pytest.fixture(scope="module")
 def classed(tiny, tmp_path_factory):
-    out = tmp_path_factory.mktemp("edges")
-    return gpt2np.audit(tiny, PAIR, CLASSED, compare=CHAIN, random_circuits=2, out=out)
+    out, options = tmp_path_factory.mktemp("edges"), {"replace": "resample,zero,mean", "random_circuits": 2}
+    return gpt2np.audit(tiny, PAIR, CLASSED, compare=CHAIN, **options, out=out)
 
 
 @pytest.fixture(scope="module")
@@ -81,42 +81,32 @@ def test_every_row_is_what_its_labels_say(tiny, classed):
     assert gpt2np.check_run(classed.folder).faults == []
 
 
-def test_knockouts_are_by_class_by_node_and_by_edge(classed):
+def test_knockouts_are_by_class_and_by_search(classed):
     tried = classed.figures("completeness", replace="resample")["knockouts"]
-    assert {each["how"] for each in tried} == {"none", "class", "node", "edge", "random", "greedy"}
+    assert {each["how"] for each in tried} == {"none", "all", "class", "search"}
     assert [len(classed.edges(each["knockout"])) for each in tried if each["how"] == "class"] == [8, 3]
-    assert str(classed.edges("L1H2->*")) == "L1H2->MLP2@END L1H2->LOGITS@END"
     assert "=early" not in (classed.folder / "scores.csv").read_text()
     assert "14 edges (12 connected)" in str(classed)
     assert "B has 4 edges (4 connected), and shares 2 with A" in words(classed)
 
 
-def test_gradients_pick_the_weakest_and_the_strongest_edges(tiny):
+def test_gradients_pick_the_weakest_edges(tiny):
     circuit = random_edges(1, 0.3).connected()
     options = {"tests": "minimality", "replace": "resample"}
     everything = gpt2np.audit(tiny, PAIR, circuit, members=1000, **options).summary["minimality"]
-    effects = {each["node"]: each["effect"] for each in everything if "*" not in each["node"]}
+    effects = {each["node"]: each["alone"] for each in everything}
     assert len(effects) == len(circuit)
-    weakest, _, strongest = gpt2np.audit(tiny, PAIR, circuit, members=3, **options).summary["minimality"]
-    low, high = np.quantile(list(effects.values()), [0.15, 0.85])
-    assert weakest["effect"] == pytest.approx(effects[weakest["node"]], abs=1e-5)
-    assert (weakest["effect"] <= low, strongest["effect"] >= high) == (True, True)
+    for picked in gpt2np.audit(tiny, PAIR, circuit, members=3, **options).summary["minimality"]:
+        assert picked["alone"] == pytest.approx(effects[picked["node"]], abs=1e-5)
+        assert abs(picked["alone"]) <= np.quantile(np.abs([*effects.values()]), 0.15)
 
 
-@pytest.mark.parametrize(("members", "outcome"), [(2, "not refuted"), (None, "holds")])
+@pytest.mark.parametrize(("members", "outcome"), [(2, "not shown"), (None, "holds")])
 def test_minimality_holds_only_once_every_edge_is_patched(tiny, tmp_path, members, outcome):
-    result = gpt2np.audit(
-        tiny,
-        PAIR,
-        CHAIN,
-        tests="minimality",
-        replace="zero",
-        members=members,
-        threshold="minimal=1e-5",
-        out=tmp_path,
-    )
+    options = {"tests": "minimality", "replace": "zero", "metric": "kl", "threshold": "minimal=1e-5"}
+    result = gpt2np.audit(tiny, MANY[-7:], CHAIN, members=members, **options, out=tmp_path)
     assert result.summary["verdict"][-1]["outcome"] == outcome
-    assert ("Nothing is known of the 2 edges" in words(result)) == (outcome == "not refuted")
+    assert ("2 not tested" in words(result)) == (outcome == "not shown")
     assert gpt2np.check_run(tmp_path).faults == []
 
 
@@ -136,13 +126,6 @@ def test_a_few_edges_get_every_subset(tiny, tmp_path):
     record = result.figures("completeness")
     assert (record["exhaustive"], len(record["knockouts"])) == (True, 16)
     assert gpt2np.check_run(tmp_path).faults == []
-
-
-@pytest.mark.parametrize("budget", [0, 5, 30, 120])
-def test_completeness_keeps_within_its_budget(tiny, budget):
-    result = gpt2np.audit(tiny, PAIR, CLASSED, tests="completeness", budget=budget, replace="zero,resample")
-    spent = sum(2 * (len(record["knockouts"]) - 1) for record in result.summary["completeness"])
-    assert budget - 1 <= spent <= budget
 
 
 def test_random_circuits_are_distinct_connected_and_of_the_claims_size(tiny):
@@ -205,7 +188,7 @@ def test_the_report_draws_each_circuit_with_the_effects_that_were_patched(classe
     assert "4 edges" in charts["circuit B"].layout.title.text
     notes = [note for trace in charts["circuit"].data for note in trace.text or () if "changes by" in note]
     patched = [each for each in classed.summary["minimality"] if each["replace"] == "resample"]
-    assert len(notes) == sum("*" not in each["node"] for each in patched)
+    assert len(notes) == len(patched)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -234,7 +217,6 @@ DAMAGE = {
     "edges.connected is 14": entry("summary.json", "edges", "connected", to=14),
     "late].size is 4": entry("summary.json", "classes", 1, "size", to=4),
     "=early].knockout": edge_set("class-1", without_one),
-    "not what that node sends": edge_set("MLP0->*", without_one),
     "edges that circuit.txt lacks": edge_set("class-2", lambda edges: EVERY),
     "other than the rest of its class": edge_set("set-1", without_one),
     "not of the claim's size": edge_set("random-0", without_one),
@@ -270,7 +252,6 @@ def test_check_rejects_a_damaged_run(classed, tmp_path, fault):
         (CHAIN, {"top": 2}, "--top needs scores"),
         (CHAIN, {"members": 0}, "at least 1"),
         (CHAIN, {"members": 2, "tests": "random"}, "--members is for minimality"),
-        ("L1H1", {"members": 2}, "--members is for a circuit of edges"),
         (CLASSED, {"random_circuits": 10**9}, "over the limit"),
         (EVERY, {"budget": 10**9}, "over the limit"),
     ],

@@ -136,8 +136,8 @@ def test_a_stopped_run_is_plainly_incomplete(tmp_path, sent, code, status):
 
 
 def test_a_later_format_is_refused_by_name(runs, tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps(runs["audit"].info | {"format": 3}))
-    with pytest.raises(InputError, match="format 3"):
+    (tmp_path / "run.json").write_text(json.dumps(runs["audit"].info | {"format": 4}))
+    with pytest.raises(InputError, match="format 4"):
         gpt2np.open_run(tmp_path)
 
 

@@ -100,12 +100,14 @@ def holds_all_of(new, old):
     return new == old
 
 
-@pytest.mark.parametrize("name", ["audit", "search", "study", "sweep"])
-def test_format_1_keeps_every_figure_and_saves_as_format_2(name, tmp_path):
-    result, old = gpt2np.open_run(FORMAT_1 / name), json.loads((FORMAT_1 / name / "summary.json").read_text())
-    assert holds_all_of(result.summary, old | {"kind": "audit" if name == "study" else name})
+@pytest.mark.parametrize(
+    "folder", sorted(FORMAT_1.parent.glob("*/*")), ids=lambda f: f"{f.parent.name} {f.name}"
+)
+def test_a_stored_run_keeps_every_figure_and_outcome_and_saves_in_the_present_format(folder, tmp_path):
+    result, old = gpt2np.open_run(folder), json.loads((folder / "summary.json").read_text())
+    assert holds_all_of(result.summary, old | {"kind": old["kind"].replace("study", "audit")})
     result.save(tmp_path)
-    assert json.loads((tmp_path / "run.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "run.json").read_text())["format"] == 3
     assert gpt2np.check_run(tmp_path).faults == []
     assert str(gpt2np.open_run(tmp_path)) == str(result)
 
@@ -114,6 +116,8 @@ def test_format_1_keeps_every_figure_and_saves_as_format_2(name, tmp_path):
 def test_a_migrated_summary_has_every_key_of_a_fresh_one(runs, stored, fresh):
     migrated = gpt2np.open_run(FORMAT_1 / stored).summary
     for key, records in runs[fresh].summary.items():
+        if key == "missing":  # it needs passes of its own
+            continue
         if isinstance(records, list) and records and migrated[key]:
             # A direct effect needs the replacement's values, which format 1 did not keep.
             assert migrated[key][0].keys() == records[0].keys() - {"direct_effect"}, key

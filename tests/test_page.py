@@ -8,8 +8,7 @@ import pytest
 
 import gpt2np
 from tests.browser import chromium, collisions, opened
-from tests.test_verdict import MANY
-from tests.tiny import RECORDS
+from tests.tiny import MANY, RECORDS
 
 CLASSES = "early: L0H0@S2 L0H1@S2 L0H2\nlate: L2H0@END L2H3@END L1H1@S1+1\nthe rest: MLP0 MLP1@END"
 
@@ -28,7 +27,7 @@ def pages(tiny, runs, tmp_path_factory):
     long = [r | {key: "So it goes on. " * 7 + r[key] for key in ("prompt", "corrupt")} for r in RECORDS[:1]]
     return runs | {
         "compared": gpt2np.audit(
-            tiny, MANY, CLASSES, compare="L1H0", by="lead", replace="mean,resample", budget=16, out=out()
+            tiny, MANY, CLASSES, compare="L1H0", by="lead", replace="mean,resample", budget=8, out=out()
         ),
         "effects": gpt2np.sweep(tiny, MANY, "heads@END,mlps@END", out=out()),
         "edges": (edges := gpt2np.sweep(tiny, MANY, "edges", out=out())),
@@ -43,8 +42,8 @@ def pages(tiny, runs, tmp_path_factory):
 def test_the_page_opens_on_the_verdict_and_explains_its_names_before_its_contents(browser, pages):
     with opened(browser, pages["compared"]) as page:
         assert page.locator("h1 + .finding .conclusion").inner_text().startswith("The claim ")
-        rulings = page.locator("h1 + .finding .ruling").all_inner_texts()
-        assert [line.partition(":")[0] for line in rulings] == [
+        rulings = page.locator("h1 + .finding .grid tbody th").all_inner_texts()
+        assert [line.partition("\n")[0] for line in rulings] == [
             "Faithful",
             "Complete",
             "Minimal",
@@ -67,8 +66,6 @@ def test_the_page_opens_on_the_verdict_and_explains_its_names_before_its_content
 def test_charts_are_sorted_marked_and_named(pages):
     result = pages["compared"]
     charts = result.charts()
-    effects = {r["node"]: r["effect"] for r in result.summary["minimality"] if r["replace"] == "mean"}
-    assert list(charts["minimality, mean"].data[0].y) == sorted(effects, key=effects.get)
     (rings,) = (trace for trace in charts["prompts, mean"].data if trace.name == "worst prompts")
     found = result.figures(replace="mean")
     assert list(rings.y) == pytest.approx([worst["circuit"] for worst in found["worst"]], abs=1e-5)

@@ -5,6 +5,7 @@ Each call in the tables takes one value. It must run with a sound value, and ref
 
 import inspect
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -88,6 +89,7 @@ UNDER_A_CONDITION = {
     "Scorer.gradients": lambda g, c: g.scorer.gradients("z", c),
     "Scorer.estimate": lambda g, c: g.scorer.estimate("L0H0", "zero", condition=c),
     "Scorer.mean_estimate": lambda g, c: g.scorer.mean_estimate("L0H0", "zero", condition=c),
+    "Scorer.part_effects": lambda g, c: g.scorer.part_effects("L0H0", "zero", [c], [0]),
     "Model.generate": lambda g, c: g.model.generate(g.prompts, 2, condition=c),
     "cache": lambda g, c: gpt2np.cache(g.model, g.prompts, "z", condition=c),
     "logit_lens": lambda g, c: gpt2np.logit_lens(g.model, g.prompts, condition=c),
@@ -356,3 +358,29 @@ def test_gradients_of_a_corrupt_run_are_refused_in_rows_that_its_prompt_lacks(gi
     assert scorer.gradients("z", corrupt, at="END")["z"].any()
     with pytest.raises(InputError, match="matched only @END"):
         scorer.gradients("z", corrupt)
+
+
+def test_a_circuit_of_edges_is_scored_by_the_same_names_as_one_of_nodes(tiny, prompts):
+    text = "EMB->L0H1.v L0H1->MLP1 MLP1->LOGITS"
+    circuit, scope = gpt2np.read_circuit(text, tiny.config), gpt2np.parse_scope("edges", tiny.config)
+    forms = [("edges", circuit), ("edges", text), (scope, circuit), (scope.edges, circuit.edges)]
+    scores = Scorer(tiny, prompts).score(
+        [Condition(Edit(all_, "resample", spare=kept)) for all_, kept in forms]
+    )
+    audited = gpt2np.audit(tiny, prompts, text, replace="resample", tests="faithfulness").values(
+        system="kept"
+    )
+    assert_allclose(scores.values, [audited] * 4, atol=1e-5)
+    assert Scorer(tiny, prompts).estimate("edges", "resample").shape == (len(scope.edges), len(prompts))
+
+
+def test_an_executor_that_has_been_shut_down_is_refused(tiny):
+    with ThreadPoolExecutor(1) as closed:
+        pass
+    with pytest.raises(InputError, match="takes no more tasks"):
+        quick_audit(tiny, "L1H1", executor=closed)
+
+
+def test_a_node_that_runs_on_past_end_is_outside_a_scope_at_end(tiny):
+    with pytest.raises(InputError, match="does not hold"):
+        quick_audit(tiny, "L1H1@END..", scope="heads@END")

@@ -36,12 +36,11 @@ def test_a_wide_scope_gives_twenty_distinct_rivals(tiny):
 EIGHT = "L0H0 L0H1 L0H2 L1H0 L1H1 L1H2 L2H0 L2H1"
 
 
-@pytest.mark.parametrize(("budget", "tried"), [(510, 256), (300, 151)])
-def test_a_budget_buys_as_many_knockouts_as_it_pays_for(tiny, tmp_path, budget, tried):
+@pytest.mark.parametrize(("budget", "every_subset"), [(510, True), (509, False)])
+def test_a_budget_that_pays_for_every_subset_gets_them_all(tiny, tmp_path, budget, every_subset):
     result = gpt2np.audit(tiny, ONE, EIGHT, tests="completeness", replace="zero", budget=budget, out=tmp_path)
     record = result.figures("completeness")
-    assert tried - 18 <= len(record["knockouts"]) <= tried  # a search may meet the 18 fixed ones again
-    assert record["exhaustive"] == (tried == 256)
+    assert record["exhaustive"] == (len(record["knockouts"]) == 256) == every_subset
     assert gpt2np.check_run(tmp_path)
 
 

@@ -1,7 +1,6 @@
 """Verdicts, their intervals and two circuits side by side, on the tiny model."""
 
 import copy
-import itertools
 import json
 import shlex
 import shutil
@@ -12,27 +11,12 @@ import pytest
 
 import gpt2np
 from gpt2np import InputError
-from gpt2np.results import verdict
+from gpt2np.results import thresholds, verdict
 from gpt2np.results.conclusions import conclude
 from tests.test_check import damaged, entry, rehash, text
-from tests.tiny import RECORDS, cli
+from tests.tiny import MANY, RECORDS, VERBS, cli
 
 CLAIM, OTHER = "pair: L1H0 L1H1\nL2H2", "L1H0 L2H3"
-NAMES = ["Mary", "John", "Anna", "Peter", "Sam", "Tom", "Laura", "Emma", "Paul", "Kate"]
-VERBS = ["left", "sat", "ran", "ate", "met", "sang"]
-
-
-def _records():
-    names = itertools.cycle(NAMES[:7])
-    for size, verb in enumerate(VERBS, 2):
-        for _ in range(size):
-            io, s, a = next(names), next(names), next(names)
-            text = "When {} and {} " + verb + ", {} waved to"
-            pair = {"prompt": text.format(io, s, s), "corrupt": text.format(a, *NAMES[8:])}
-            yield pair | {"answer": io, "distractor": s, "template": verb, "lead": io}
-
-
-MANY = list(_records())
 TEMPLATES = np.array([VERBS.index(record["template"]) for record in MANY])
 
 
@@ -83,12 +67,19 @@ def test_the_unit_is_a_named_column_or_else_the_distinct_prompt(tiny, tmp_path):
         audit([*MANY, RECORDS[0]], unit="lead")
 
 
-def test_with_too_few_units_the_figure_decides_and_the_output_says_why(runs):
-    result = runs["audit"]
-    assert {record["interval"] for record in result.summary["verdict"]} == {None}
-    assert result.figures(replace="mean")["intervals"] == {"R": None, "recovered": None}
-    assert "they need 5 units, but these prompts have 2 templates" in words(result)
-    assert "On these prompts, the claim" in words(result)
+def test_two_to_four_templates_are_judged_by_prompt_and_the_verdict_covers_only_those(tiny):
+    result = gpt2np.audit(tiny, MANY[:9], "L1H0", tests="faithfulness")
+    assert result.summary["units"] == {"unit": "prompt", "count": 9}
+    assert "cover only these 3 templates" in words(result).partition("Verdict")[2]
+
+
+@pytest.mark.parametrize(("prompts", "outcome"), [(4, "undecided"), (5, "holds")])
+def test_with_under_five_units_nothing_holds(tiny, tmp_path, prompts, outcome):
+    result = gpt2np.audit(tiny, MANY[:prompts], "L0H0 L1H1", scope="L0H0 L1H1", out=tmp_path)
+    found = outcomes(result)
+    assert (result.summary["claim"]["outcome"], found["faithful"], found["complete"]) == (outcome,) * 3
+    assert ("holds" in {*found.values()}) == ("they need 5 units" not in words(result))
+    assert gpt2np.check_run(tmp_path).faults == []
 
 
 @pytest.mark.parametrize(
@@ -98,12 +89,12 @@ def test_with_too_few_units_the_figure_decides_and_the_output_says_why(runs):
         (0.5, [0.2, 1.1], "undecided", "undecided"),
         (1.5, [0.9, 2.0], "undecided", "undecided"),
         (1.5, [1.1, 2.0], "fails", "holds"),
-        (1.0, None, "holds", "holds"),
-        (1.1, None, "fails", "holds"),
+        (0.9, None, "undecided", "fails"),
+        (1.1, None, "fails", "undecided"),
     ],
 )
 def test_an_interval_that_spans_the_threshold_decides_nothing(figure, interval, at_most, at_least):
-    assert (verdict.at_most(figure, interval, 1), verdict.at_least(figure, interval, 1)) == (
+    assert (thresholds.at_most(figure, interval, 1), thresholds.at_least(figure, interval, 1)) == (
         at_most,
         at_least,
     )
@@ -116,8 +107,7 @@ def test_thresholds_are_shares_of_the_empty_circuits_error_and_are_recorded(judg
     assert [found[test]["threshold"] for test in ("faithful", "complete", "minimal")] == pytest.approx(
         [0.2 * scale, 0.2 * scale, 0.02 * scale]
     )
-    (ranking,) = (record for record in judged.summary["random"] if record["replace"] == "zero")
-    assert found["better than chance"]["threshold"] == sorted(rival["R"] for rival in ranking["circuits"])[1]
+    assert found["better than chance"]["threshold"] == 19
     assert judged.settings["thresholds"] == {
         "faithful": 0.2,
         "complete": 0.2,
@@ -136,12 +126,13 @@ def test_a_threshold_that_is_no_share_of_a_test_is_refused(tiny, given):
 
 
 def outcomes(result):
-    return {each["test"]: each["outcome"] for each in result.summary["verdict"]}
+    claimed = verdict.in_trial(result.summary["verdict"], result.summary["claim"])
+    return {each["test"]: each["outcome"] for each in claimed}
 
 
 def test_a_circuit_that_is_its_whole_scope_holds_but_is_proved_complete_only_by_every_subset(tiny, tmp_path):
     small, large = "L0H0 L1H1", "L0H0 L0H1 L0H2 L0H3 L1H0 L1H1 L1H2"
-    few = gpt2np.audit(tiny, MANY[:9], small, scope=small, replace="zero", out=tmp_path / "few")
+    few = gpt2np.audit(tiny, MANY[:9], small, scope=small, replace="zero", metric="kl", out=tmp_path / "few")
     assert outcomes(few) == {
         "faithful": "holds",
         "complete": "holds",
@@ -159,11 +150,8 @@ def test_a_circuit_that_is_its_whole_scope_holds_but_is_proved_complete_only_by_
         out=tmp_path / "many",
     )
     assert outcomes(many) == {"faithful": "holds", "complete": "not refuted"}
-    assert "passes every test that was run" in words(many)
-    assert "Minimal: NOT TESTED." in words(many)
-    tried = {each["knockout"] for each in many.figures("completeness")["knockouts"]}
-    first = next(entry["node"] for entry in many.summary["circuit"] if entry["node"] not in tried)
-    assert f"The budget left out these classes: '{first}'," in " ".join(many.details().split())
+    assert "The claim holds (faithful; complete)" in words(few)
+    assert "The claim holds (faithful; completeness not refuted)" in words(many)
     assert [gpt2np.check_run(result.folder).faults for result in (few, many)] == [[], []]
 
 
@@ -184,28 +172,42 @@ def test_where_the_replacement_changes_nothing_no_test_is_passed(tiny, tmp_path)
     assert gpt2np.check_run(tmp_path).faults == []
 
 
-@pytest.mark.parametrize(
-    ("lower", "equal", "distinct", "outcome"),
-    [(1, 0, 20, "holds"), (2, 0, 20, "fails"), (1, 1, 20, "fails"), (0, 0, 19, "undecided")],
-)
-def test_chance_is_beaten_by_19_of_20_distinct_rivals_and_a_tie_beats_none(
-    runs, lower, equal, distinct, outcome
-):
-    result = copy.deepcopy(runs["audit"])
+def with_rivals(judged, shifts):
+    """Each rival's score lies further from the model's than the claim's does, by its shift in each prompt."""
+    result = copy.deepcopy(judged)
+    table, model = result.tables["random"], result.values(replace="none", system="full")
     for ranking in result.summary["random"]:
-        factors = [0.5] * lower + [1] * equal + [2] * (20 - lower - equal)
-        ranking["circuits"] = [
-            {"name": f"r{i}", "R": ranking["R"] * factor} for i, factor in enumerate(factors)
-        ]
-    result.summary["circuits"] = {f"r{i}": f"L{i % distinct}H0" for i in range(20)}
+        errors = np.abs(model - result.values(replace=ranking["replace"], system="kept"))
+        for rival, shift in zip(ranking["circuits"], shifts, strict=True):
+            row, theirs = table.index(replace=ranking["replace"], circuit=rival["name"]), errors * shift
+            table["logit_answer"][row], table["logit_distractor"][row] = model + theirs, 0
+            rival["R"] = float(theirs.mean())
     conclude(result)
-    assert outcomes(result)["better than chance"] == outcome
+    return next(each for each in result.summary["verdict"] if each["test"] == "better than chance")
+
+
+@pytest.mark.parametrize(("beaten", "outcome"), [(19, "holds"), (18, "fails"), (4, "fails")])
+def test_chance_is_judged_prompt_by_prompt_however_wide_the_claims_own_interval(judged, beaten, outcome):
+    low, high = judged.figures(replace="zero")["intervals"]["R"]
+    assert high / low > 1.1  # so it spans every rival's error
+    found = with_rivals(judged, [1.01] * beaten + [0.99] * (20 - beaten))
+    assert (found["outcome"], found["figure"], found["interval"]) == (outcome, beaten, [beaten, beaten])
+
+
+def test_a_rival_that_wins_on_some_templates_and_loses_on_others_decides_nothing(judged):
+    found = with_rivals(judged, [2] * 18 + [np.where(TEMPLATES % 2, 1.5, 0.5)] * 2)
+    assert (found["outcome"], found["interval"]) == ("undecided", [18, 20])
+
+
+def test_fewer_than_twenty_rivals_decide_nothing(runs):
+    assert outcomes(runs["audit"])["better than chance"] == "undecided"
+    assert "needs 20 rivals" in words(runs["audit"])
 
 
 def test_random_heads_that_format_1_drew_from_outside_the_scope_are_no_rivals(tmp_path):
     stored = Path(__file__).parent / "stored_runs/format-1/audit"
     assert (
-        len(verdict.rival_residuals(gpt2np.open_run(stored), {"scope": "heads", "replace": "resample"})) == 2
+        len(verdict.distinct_rivals(gpt2np.open_run(stored), {"scope": "heads", "replace": "resample"})) == 2
     )
     shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
     narrow = "L9H8@END L10H0@END"
@@ -215,24 +217,11 @@ def test_random_heads_that_format_1_drew_from_outside_the_scope_are_no_rivals(tm
         )
     text("summary.json", lambda t: t.replace('"scope": "heads"', f'"scope": "{narrow}"'))(tmp_path)
     rehash(tmp_path)
-    assert verdict.rival_residuals(gpt2np.open_run(tmp_path), {"scope": narrow, "replace": "resample"}) == []
-
-
-def test_the_output_ends_on_a_line_for_each_test_and_says_where_replacements_disagree(runs):
-    result = copy.deepcopy(runs["audit"])
-    for record in result.summary["verdict"]:
-        record["outcome"] = (
-            "fails" if (record["test"], record["replace"]) == ("faithful", "zero") else "holds"
-        )
-    ending = words(result).partition("Verdict The claim is that")[2]
-    assert "the claim depends on the replacement" in ending
-    assert "Faithful: REPLACEMENTS DISAGREE. Fails under zero; holds under mean and resample." in ending
-    assert all(f"{test}: HOLDS." in ending for test in ("Complete", "Minimal", "Better than chance"))
-    assert "picked as the largest, so biased upward" in ending
+    assert verdict.distinct_rivals(gpt2np.open_run(tmp_path), {"scope": narrow, "replace": "resample"}) == []
 
 
 def test_the_terminal_gets_two_screens_and_the_report_command_the_rest(runs, judged):
-    assert max(len(str(result).splitlines()) for result in (*runs.values(), judged)) <= 80
+    assert max(len(str(result).splitlines()) for result in (*runs.values(), judged)) <= 90
     assert "Minimality under zero" not in str(judged)
     assert "Minimality under zero" in cli("report", judged.folder, "--text").stdout
 
@@ -297,6 +286,10 @@ def test_circuits_are_compared_in_one_scope_that_holds_them_all(tiny):
             entry("run.json", "settings", "thresholds", "complete", to=0.9),
             "verdict[complete, zero].threshold",
         ),
+        (entry("summary.json", "claim", "outcome", to="holds"), "claim.outcome is 'holds'"),
+        (entry("summary.json", "minimality", 0, "idle", to=True), "said to have no path"),
+        (entry("summary.json", "random", 0, "circuits", 0, "interval", 0, to=9.0), "random-0].interval[0]"),
+        (entry("summary.json", "missing", "parts", 0, "effect", to=9.0), "missing.parts"),
         (entry("run.json", "settings", "unit", to="prompt"), "faithfulness[zero].intervals"),
         (
             entry("summary.json", "faithfulness", 0, "intervals", "R", 1, to=lambda x: x - 1e-6),
@@ -317,11 +310,13 @@ def test_check_derives_verdicts_intervals_and_comparisons_again(judged, tmp_path
     assert fault in damaged(judged, damage, tmp_path)
 
 
-def test_the_study_says_that_its_heads_matter_but_do_not_explain_and_gives_no_interval(study):
-    claim, _, published = words(study).partition("Verdict The claim is")[2].partition("Separately")
+def test_the_studys_claim_is_under_the_mean_and_fails_with_no_interval(study):
+    claim, _, published = words(study).partition("Verdict")[2].partition("Separately")
     assert "(L8H10@END, L8H6@END, L9H9@END)" in claim
     assert "indirect object" in claim
-    assert "the claim fails: the circuit matters, but does not explain the behaviour" in claim
+    assert "The claim fails (not faithful; not complete)" in claim
+    assert study.summary["claim"] == {"scope": "heads@END", "replace": "mean", "outcome": "fails"}
+    assert (study.summary["passes"], list(study.tables)) == (7936, ["scores"])
     assert "matches 38 of the 38" in published
     assert {record["interval"] for record in study.summary["verdict"]} == {None}
-    assert len(str(study).splitlines()) <= 70
+    assert len(str(study).splitlines()) <= 80

@@ -1,5 +1,6 @@
 """Tiny random checkpoints, a few prompts, and ways to run the command line."""
 
+import itertools
 import json
 import os
 import shutil
@@ -42,6 +43,21 @@ RECORDS = [
     _record(_SHORT, "short", "John Mary Luke Amy Simon", "BAB"),
     _record(_LONG, "long", "Kate Paul Mary Tom Eric", "ABB"),
 ]
+NAMES = ["Mary", "John", "Anna", "Peter", "Sam", "Tom", "Laura", "Emma", "Paul", "Kate"]
+VERBS = ["left", "sat", "ran", "ate", "met", "sang"]
+
+
+def _records():
+    names = itertools.cycle(NAMES[:7])
+    for size, verb in enumerate(VERBS, 2):
+        for _ in range(size):
+            io, s, a = next(names), next(names), next(names)
+            text = "When {} and {} " + verb + ", {} waved to"
+            pair = {"prompt": text.format(io, s, s), "corrupt": text.format(a, *NAMES[8:])}
+            yield pair | {"answer": io, "distractor": s, "template": verb, "lead": io}
+
+
+MANY = list(_records())  # in six templates, which is enough for intervals
 
 
 def random_tensors(config=CONFIG):

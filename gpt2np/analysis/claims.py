@@ -1,17 +1,19 @@
 """What an audit is asked about: a circuit, any others beside it, and their scopes. All are of one kind."""
 
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
-from gpt2np.analysis.completeness import Effort
-from gpt2np.analysis.members import EdgeMembers, Members, NodeMembers
+from gpt2np.analysis.idle import idle_edges, idle_nodes
+from gpt2np.analysis.members import EdgeMembers, Members, NodeMembers, Subset
 from gpt2np.analysis.others import Compared, name_others, shared_scope
-from gpt2np.analysis.passes import Parts, Passes
+from gpt2np.analysis.passes import Parts, Passes, Trial
 from gpt2np.analysis.random_circuits import EdgeRivals, Rivals
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit, require_edges_in_scope, require_in_scope
@@ -29,8 +31,11 @@ from gpt2np.circuits.packing import pack
 from gpt2np.circuits.random_edges import nodes_of
 from gpt2np.circuits.reading import CircuitSource, read_circuit, read_circuits
 from gpt2np.errors import InputError
+from gpt2np.patching.scorer import Scorer
+from gpt2np.patching.slots import Slots
 from gpt2np.prompts.prompt import Prompt
 from gpt2np.results.summary import EdgeClass, EdgeSummary, Figures, edge_scope_record, scope_record
+from gpt2np.run_files import run_info, verified_run
 
 MOST_WEIGHTS = 1000
 
@@ -40,7 +45,7 @@ class Claim(ABC):
     others: Mapping[str, Circuit | EdgeCircuit]
     scopes: Sequence[Scope | EdgeScope]
     members: Members
-    effort: Effort
+    members_patched: int  # by minimality, unless --members says otherwise
     scope: str  # the first, spelt out
 
     @property
@@ -66,6 +71,10 @@ class Claim(ABC):
     def require_in_scopes(self, prompts: Sequence[Prompt]) -> None: ...
 
     @abstractmethod
+    def idle(self, trial: Trial, scorer: Scorer) -> Subset:
+        """The members that can have no effect."""
+
+    @abstractmethod
     def rivals(self, prompts: Sequence[Prompt]) -> Rivals | EdgeRivals: ...
 
     @abstractmethod
@@ -77,7 +86,7 @@ class NodeClaim(Claim):
     circuit: Circuit
     others: dict[str, Circuit]
     scopes: list[Scope]
-    effort = Effort(classes=None, picked=(), random=10, steps=8, search=3)
+    members_patched = 100
 
     def __init__(
         self, circuit: Circuit, others: dict[str, Circuit], scopes: list[str], config: Config
@@ -96,6 +105,16 @@ class NodeClaim(Claim):
         for scope in self.scopes:
             require_in_scope(self.nodes, scope, prompts)
 
+    def idle(self, trial: Trial, scorer: Scorer) -> Subset:
+        assert isinstance(trial.scope, Scope)
+        slots = Slots(scorer.prompts)
+        scored = np.arange(len(slots)) >= slots.ends[slots.prompt_of]
+        if scorer.metric.column == "loss":
+            scored = ~scored
+        heads = parse_scope("heads", self.config).nodes
+        found = idle_nodes(self.circuit.nodes, trial.scope.nodes, trial.replace, slots, scored, heads)
+        return frozenset(np.flatnonzero(found).tolist())
+
     def rivals(self, prompts: Sequence[Prompt]) -> Rivals:
         return Rivals(self.circuit.nodes, self.scopes, prompts)
 
@@ -111,7 +130,7 @@ class EdgeClaim(Claim):
     others: dict[str, EdgeCircuit]
     scopes: list[EdgeScope]
     members: EdgeMembers
-    effort = Effort(classes=10, picked=("node", "edge"), random=1, steps=3, search=2)
+    members_patched = 6
 
     def __init__(
         self, circuit: EdgeCircuit, others: dict[str, EdgeCircuit], scopes: list[str], config: Config
@@ -143,6 +162,11 @@ class EdgeClaim(Claim):
         for scope in self.scopes:
             for circuit in (self.circuit, *self.others.values()):
                 require_edges_in_scope(circuit.edges, scope, prompts)
+
+    def idle(self, trial: Trial, scorer: Scorer) -> Subset:
+        assert isinstance(trial.scope, EdgeScope)
+        found = idle_edges(self.circuit.edges, trial.scope.edges, trial.replace, Slots(scorer.prompts))
+        return frozenset(np.flatnonzero(found).tolist())
 
     def rivals(self, prompts: Sequence[Prompt]) -> EdgeRivals:
         return EdgeRivals(self.circuit.edges, self.scopes)
@@ -182,6 +206,22 @@ def edge_summary(edges: Edges, effects: np.ndarray) -> EdgeSummary:
         "nodes": len(nodes_of(edges)),
         "estimated_weights": {names[i]: float(f"{sizes[i] / sizes.max():.2g}") for i in strongest},
     }
+
+
+def prompts_that_chose(circuit: CircuitSource, prompts: Sequence[Prompt]) -> int:
+    """How many of these prompts the run that found or ranked the circuit had chosen it on."""
+    if not isinstance(circuit, str | os.PathLike) or not os.path.exists(path := os.path.expanduser(circuit)):
+        return 0
+    folder = Path(path) if os.path.isdir(path) else Path(path).parent
+    info = run_info(folder)
+    if info is None or info["kind"] not in ("search", "sweep"):
+        return 0
+    if not os.path.isdir(path) and Path(path).name not in info.get("files", ()):
+        return 0
+    verified_run(folder / "prompts.jsonl")
+    records = map(json.loads, (folder / "prompts.jsonl").read_bytes().splitlines())
+    chose = {each["prompt"] for each in records if info["kind"] == "sweep" or each["split"] == "dev"}
+    return sum(prompt.text in chose for prompt in prompts)
 
 
 def read_claim(

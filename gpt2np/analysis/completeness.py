@@ -1,38 +1,28 @@
 r"""Completeness: do the model and the circuit still agree when both lose the same members K?"""
 
-import random
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-import numpy as np
-
+from gpt2np.analysis.gap_search import GapSearch
 from gpt2np.analysis.groups import Group
-from gpt2np.analysis.guide import summed
+from gpt2np.analysis.guide import Guide
 from gpt2np.analysis.members import NOTHING, Members, Subset
 from gpt2np.analysis.passes import Named, Passes, Trial
 from gpt2np.patching.requirements import require_within_limits
 from gpt2np.results.summary import Completeness, Gap, Knockout
 
 MOST_FOR_EVERY_SUBSET = 6
+# With no budget given:
+MOST_CLASSES, SEARCH_BUDGET = 16, 180
+LARGE_CIRCUIT, MOST_TIMES_LONGER = 50, 4  # beyond this many members, the budget grows as their cube root
 
 Knockouts = dict[Subset, str]  # each K, and how it was chosen
 
 
-class Effort(NamedTuple):
-    """The knockouts of each kind that a circuit gets when no budget is given."""
-
-    classes: int | None  # None for all
-    picked: tuple[str, ...]  # single nodes and edges, which gradients pick for each replacement
-    random: int
-    steps: int  # of the guided search
-    search: int  # its best, which are patched on every prompt
-
-
 class KnockoutPlan(NamedTuple):
-    fixed: Knockouts  # under every replacement
-    picked: tuple[str, ...] = ()
-    tries: int = 0  # that the search may make, under one replacement
+    fixed: Knockouts
+    search_budget: int = 0
 
 
 def pairs(trial: Trial, knockouts: Iterable[Subset]) -> Iterator[Named]:
@@ -41,48 +31,36 @@ def pairs(trial: Trial, knockouts: Iterable[Subset]) -> Iterator[Named]:
         yield trial.kept(knockout)
 
 
-def random_half(units: Iterable[Subset], rng: random.Random) -> Subset:
-    return NOTHING.union(*(unit for unit in units if rng.random() < 0.5))
+def every_subset(members: Iterable[int]) -> Iterator[Subset]:
+    listed = sorted(members)
+    return (frozenset(K) for count in range(len(listed) + 1) for K in combinations(listed, count))
 
 
-def plan_knockouts(
-    members: Members, effort: Effort, replacements: int, budget: int | None, rng: random.Random
-) -> KnockoutPlan:
-    """The budget is in conditions: a knockout costs two under each replacement."""
-    size = len(members)
-    every_subset = 2 * replacements * (2**size - 1)
-    if size <= MOST_FOR_EVERY_SUBSET or (budget or 0) >= every_subset:
-        require_within_limits(every_subset, 1)  # before they are listed
-        subsets = (frozenset(K) for count in range(size + 1) for K in combinations(range(size), count))
-        return KnockoutPlan(dict.fromkeys(subsets, "subset"))
-    classes = list(members.classes.values())[: effort.classes if budget is None else None]
-    fixed: Knockouts = dict.fromkeys(classes, "class")
-    for _ in range(effort.random):
-        if subset := random_half(members.nodes, rng):
-            fixed.setdefault(subset, "random")
-    if budget is None:
-        return KnockoutPlan({NOTHING: "none"} | fixed, effort.picked, effort.search)
-    # The search is left what it has by default, or else half of the budget.
-    affordable = max(budget - 2 * effort.search, budget // 2) // (2 * replacements)
-    picked = effort.picked[: max(0, affordable - len(classes))]
-    fixed = dict(list(fixed.items())[: affordable - len(picked)])
-    return KnockoutPlan(
-        {NOTHING: "none"} | fixed, picked, budget // 2 - replacements * (len(fixed) + len(picked))
-    )
+def default_budget(members: int) -> int:
+    return round(SEARCH_BUDGET * min(MOST_TIMES_LONGER, max(1, (members / LARGE_CIRCUIT) ** (1 / 3))))
 
 
-def picked_knockouts(
-    members: Members, plan: KnockoutPlan, on_gap: np.ndarray, rng: random.Random
-) -> Knockouts:
-    """The nodes and edges whose loss is estimated to move the gap most. Of equals, any."""
-    knockouts = dict(plan.fixed)
-    candidates = {"node": members.nodes, "edge": [frozenset([number]) for number in range(len(members))]}
-    for how in plan.picked:
-        left = [subset for subset in candidates[how] if subset not in knockouts]
-        rng.shuffle(left)
-        if left:
-            knockouts[max(left, key=lambda subset: abs(summed(on_gap, subset)))] = how
-    return knockouts
+def plan_knockouts(members: Members, budget: int | None) -> KnockoutPlan:
+    """For one scope and replacement. The budget is in conditions, and a knockout costs two."""
+    cost_of_all = 2 * (2 ** len(members) - 1)
+    if len(members) <= MOST_FOR_EVERY_SUBSET or (budget or 0) >= cost_of_all:
+        require_within_limits(cost_of_all, 1)  # before they are listed
+        return KnockoutPlan(dict.fromkeys(every_subset(members.everything), "subset"))
+    classes = list(members.classes.values())[: MOST_CLASSES if budget is None else budget // 4]
+    search_budget = default_budget(len(members)) if budget is None else budget - 2 * len(classes)
+    # Faithfulness runs both systems with nothing and with everything knocked out, so those two are free.
+    fixed = {NOTHING: "none", members.everything: "all"} | dict.fromkeys(classes, "class")
+    return KnockoutPlan(fixed, search_budget)
+
+
+def search_for_gap(guide: Guide, trial: Trial, start: Subset, budget: int, seed: int) -> list[Subset]:
+    """The knockouts that are worth patching on every prompt. `start` is the best that is known so far."""
+    search = GapSearch(guide, trial, lambda K: (trial.full(K)[1], trial.kept(K)[1]), budget, seed)
+    search.patch([start])
+    search.drift()
+    search.climb()
+    # A small circuit's leaders are so close that the search's few prompts cannot tell them apart.
+    return search.ranked()[: 5 if len(trial.members) <= LARGE_CIRCUIT else 1]
 
 
 def incompleteness(passes: Passes, trial: Trial, knockout: Subset, group: Group) -> Gap:

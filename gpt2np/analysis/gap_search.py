@@ -1,118 +1,143 @@
-"""The search for a knockout K that sets the model and the circuit far apart."""
+"""The search for a knockout that sets two systems far apart, such as the model and the circuit.
 
-import random
+A gradient in each system says, for every member at once, whether the gap would gain from knocking that
+member out, or from putting it back. One gradient misleads where members stand in for each other, or where a
+probability is saturated. So the search first *drifts*: each member has a leaning, every step draws a
+knockout by those leanings, and the gradient there moves them. It then *climbs* from the best knockout, and
+keeps only the changes that patching confirms. A gap has two directions, and each gets a drift of its own
+until one is ahead.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 
 import numpy as np
 
-from gpt2np.analysis.completeness import Knockouts, pairs, random_half
-from gpt2np.analysis.guide import Guide, summed
-from gpt2np.analysis.members import NOTHING, EdgeMembers, Members, Subset
-from gpt2np.analysis.passes import Passes, Trial
+from gpt2np.analysis.guide import Guide
+from gpt2np.analysis.members import Subset
+from gpt2np.analysis.passes import Trial
+from gpt2np.patching.edits import Condition
 
-CANDIDATES = 10  # in a step
-SAMPLED_STEPS = 10
-BY_GAIN = 5  # of the candidates
-SHARES = np.array([0.5, 0.9])  # of the estimated gain: a bundle is the fewest members that promise it
-PATIENCE, WORTHWHILE = 2, 1.02  # a climb ends after so many steps that widen the gap by less than this
+Systems = Callable[[Subset], tuple[Condition, Condition]]  # the two, under a knockout
 
-
-def _units(members: Members) -> list[Subset]:
-    """What a step adds: a node, or in a circuit of few nodes, an edge."""
-    if len(members.nodes) >= CANDIDATES:
-        return members.nodes
-    return [frozenset([number]) for number in range(len(members))]
-
-
-def _bundles(gains: np.ndarray) -> list[Subset]:
-    order = np.argsort(-gains, kind="stable")
-    promised = np.cumsum(np.maximum(gains[order], 0))
-    counts = np.searchsorted(promised, SHARES * promised[-1]) + 1 if promised[-1] else []
-    return [frozenset(order[:count].tolist()) for count in counts]
+PATCH_COST, GRADIENT_COST = 2, 6  # in conditions, since both systems are run
+# A leaning is the log-odds that a member is drawn into the knockout.
+FIRST_LEANING, STRONGEST_LEANING = -1.5, 5.0
+# Leanings move as in Adam. A member whose gains are all small beside the others' moves more slowly.
+RATE, MOMENTUM, SQUARES_MOMENTUM, SMALLEST_SPREAD = 1.8, 0.5, 0.9, 0.3
+SETTLED = 2  # a drift starts afresh, from even odds, once a stage changes no more members than this
+DRIFTING = 0.82  # of the budget
+STAGE_STEPS = 4  # after which the drifts are compared by patching
+BEHIND = 0.7  # a direction is given up once its gap is under this share of the other's
+BUNDLES = np.array([0.1, 0.3, 0.6])  # of the gain that a gradient promises; a bundle is the fewest that do
+TRIES_A_CLIMB = 6
 
 
-class GuidedSearch:
-    """Grows K on the guide's few prompts. Only the best that it finds are worth patching on all."""
+def _subset(chosen: np.ndarray) -> Subset:
+    return frozenset(np.flatnonzero(chosen).tolist())
 
-    def __init__(self, guide: Guide, trial: Trial, rng: random.Random) -> None:
-        self.guide, self.trial, self.rng = guide, trial, rng
-        self.gaps: dict[Subset, float] = {}
 
-    def best(self, count: int, apart_from: Knockouts) -> list[Subset]:
-        ranked = sorted(self.gaps, key=lambda K: -abs(self.gaps[K]))
-        return [K for K in ranked if K not in apart_from][:count]
+class _Drift:
+    """Leanings that move toward a gap in one direction: 1 where the first system scores higher, or -1."""
 
-    def _try(self, knockouts: list[Subset]) -> None:
-        if new := [K for K in dict.fromkeys(knockouts) if K not in self.gaps]:
-            self.gaps |= zip(new, self.guide.gaps(self.trial, new).tolist(), strict=True)
+    def __init__(self, members: int, direction: int, leaning: float) -> None:
+        self.direction, self.done = direction, 0
+        self.leanings = np.full(members, leaning)
+        self.mean, self.squares = np.zeros(members), np.zeros(members)
 
-    def _additions(self, knockout: Subset) -> list[Subset]:
-        """A gradient misses what other nodes take over, so large effects are tried whatever their sign."""
-        units = [unit for unit in _units(self.trial.members) if not unit <= knockout]
-        self.rng.shuffle(units)  # with no gradient, this alone chooses
-        gains = np.copysign(1, self.gaps[knockout]) * self.guide.on_gap(self.trial, knockout)
-        sizes = self.guide.on_circuit(self.trial, knockout)
-        by_gain = sorted(units, key=lambda unit: -summed(gains, unit))
-        by_size = sorted(by_gain[BY_GAIN:], key=lambda unit: -abs(summed(sizes, unit - knockout)))
-        # One edge seldom moves the gap. Nodes do, and in bundles they led to smaller gaps.
-        bundles = _bundles(gains) if isinstance(self.trial.members, EdgeMembers) else []
-        return list(dict.fromkeys([*bundles, *by_gain[:BY_GAIN], *by_size]))[:CANDIDATES]
+    def draw(self, noise: np.ndarray | float = 0) -> Subset:
+        return _subset(self.leanings + noise > 0)
 
-    def climb(self, knockout: Subset, steps: int) -> int:
-        """Returns the steps that are left."""
-        self._try([knockout])
-        record, idle = abs(self.gaps[knockout]), 0
-        while steps and idle < PATIENCE and knockout != self.trial.members.everything:
-            candidates = [knockout | addition for addition in self._additions(knockout)]
-            self._try(candidates)
-            knockout = max(candidates, key=lambda K: abs(self.gaps[K]))
-            idle = 0 if abs(self.gaps[knockout]) > WORTHWHILE * record else idle + 1
-            record, steps = max(record, abs(self.gaps[knockout])), steps - 1
-        return steps
+    def move(self, gains: np.ndarray) -> None:
+        """Only the gains' proportions count, so a step is as long where the score is saturated."""
+        gains = self.direction * gains / (np.abs(gains).mean() or 1)
+        self.done += 1
+        self.mean = MOMENTUM * self.mean + (1 - MOMENTUM) * gains
+        self.squares = SQUARES_MOMENTUM * self.squares + (1 - SQUARES_MOMENTUM) * gains**2
+        spread = np.sqrt(self.squares / (1 - SQUARES_MOMENTUM**self.done))
+        spread += SMALLEST_SPREAD * spread.mean() or 1
+        step = RATE * self.mean / (1 - MOMENTUM**self.done) / spread
+        self.leanings = np.clip(self.leanings + step, -STRONGEST_LEANING, STRONGEST_LEANING)
 
 
 class GapSearch:
-    """It patches at most `tries` knockouts on every prompt, beyond those that are `known`, and none twice."""
+    """`budget` is in conditions."""
 
-    def __init__(
-        self, passes: Passes, trial: Trial, known: Knockouts, tries: int, rng: random.Random
-    ) -> None:
-        self.passes, self.trial, self.knockouts, self.rng = passes, trial, dict(known), rng
-        self.most = len(known) + tries
+    def __init__(self, guide: Guide, trial: Trial, systems: Systems, budget: int, seed: int) -> None:
+        self.guide, self.systems, self.left = guide, systems, budget
+        self.parts, self.replacement = trial.members.parts, trial.replace
+        self.rng = np.random.default_rng(seed)
+        self.gaps: dict[Subset, float] = {}  # patched, on the guide's usual prompts
+        self._untried: dict[Subset, Iterator[Subset]] = {}  # the neighbours of those that were climbed from
 
-    def G(self, knockout: Subset) -> float:
-        model, circuit = (self.passes.values(system).mean() for system in pairs(self.trial, [knockout]))
-        return float(abs(model - circuit))
+    def ranked(self) -> list[Subset]:
+        return sorted(self.gaps, key=lambda knockout: -abs(self.gaps[knockout]))
 
-    def _patch(self, candidates: list[Subset]) -> list[Subset]:
-        """Returns those that there was room for."""
-        for candidate in candidates:
-            if len(self.knockouts) < self.most:
-                self.knockouts.setdefault(candidate, "greedy")
-        patched = [candidate for candidate in candidates if candidate in self.knockouts]
-        self.passes.run(pairs(self.trial, patched))
-        return patched
+    def _widest(self, direction: int) -> float:
+        return max(direction * gap for gap in self.gaps.values())
 
-    def follow(self, guide: Guide, steps: int, count: int) -> None:
-        """From no knockout, and with any steps that are left, from the best that is known."""
-        search = GuidedSearch(guide, self.trial, self.rng)
-        for start in dict.fromkeys([NOTHING, max(self.knockouts, key=self.G)]):
-            steps = search.climb(start, steps)
-        self._patch(search.best(count, self.knockouts))
+    def patch(self, knockouts: Iterable[Subset]) -> None:
+        new = [each for each in dict.fromkeys(knockouts) if each not in self.gaps]
+        if new := new[: max(0, self.left // PATCH_COST)]:
+            scores = self.guide.scores([system for each in new for system in self.systems(each)])
+            self.gaps |= zip(new, (scores[::2] - scores[1::2]).tolist(), strict=True)
+            self.left -= PATCH_COST * len(new)
 
-    def sample(self) -> None:
-        """Wang et al.'s search: grow K by the best of ten sampled nodes, ten times, and start again.
+    def _stage(self, drift: _Drift, straying: float) -> list[Subset]:
+        """A few steps, each on other prompts. Returns the knockouts that are worth patching."""
+        drawn = {}
+        for _ in range(STAGE_STEPS):
+            knockout = drift.draw(straying * self.rng.logistic(size=len(self.parts)))
+            samples = set(self.rng.permutation(self.guide.order)[: self.guide.prompts_a_step].tolist())
+            scores, effects = self.guide.scorer.part_effects(
+                self.parts, self.replacement, self.systems(knockout), samples
+            )
+            self.left -= GRADIENT_COST
+            drawn[knockout] = drift.direction * (scores[0] - scores[1])
+            drift.move(effects[0] - effects[1])
+        return [drift.draw(), max(drawn, key=drawn.__getitem__)]
 
-        In a small circuit the same start leads the same way, so once a search finds nothing new, the later
-        ones start from random subsets.
-        """
-        units, from_nothing = _units(self.trial.members), True
-        while len(self.knockouts) < min(self.most, 2 ** len(units)):
-            before = len(self.knockouts)
-            knockout = NOTHING if from_nothing else random_half(units, self.rng)
-            for _ in range(SAMPLED_STEPS):
-                outside = [unit for unit in units if not unit <= knockout]
-                sampled = self.rng.sample(outside, min(CANDIDATES, len(outside)))
-                if not (patched := self._patch([knockout | unit for unit in sampled])):
-                    break
-                knockout = max(patched, key=self.G)
-            from_nothing = from_nothing and len(self.knockouts) > before
+    def drift(self) -> None:
+        """The draws stray less and less from the leanings, as the budget for drifting is spent."""
+        budget, stage_cost = DRIFTING * self.left, STAGE_STEPS * GRADIENT_COST
+        end = self.left - budget
+        drifts = [_Drift(len(self.parts), direction, FIRST_LEANING) for direction in (1, -1)]
+        while self.guide.has_gradient and self.left - len(drifts) * stage_cost >= end:
+            straying = (self.left - end) / budget
+            before = [drift.draw() for drift in drifts]
+            self.patch([each for drift in drifts for each in self._stage(drift, straying)])
+            for number, drift in enumerate(drifts):
+                if len(drift.draw() ^ before[number]) <= SETTLED:
+                    drifts[number] = _Drift(len(self.parts), drift.direction, 0.0)
+            widest = max(self._widest(1), self._widest(-1))
+            drifts = [drift for drift in drifts if self._widest(drift.direction) >= BEHIND * widest]
+            if self.left - len(drifts) * stage_cost < end:
+                drifts = [max(drifts, key=lambda drift: self._widest(drift.direction))]
+
+    def _neighbours(self, knockout: Subset) -> Iterator[Subset]:
+        """The likeliest improvements come first: a few bundles of changes, and then each single change."""
+        first, second = self.guide.effects(self.parts, self.replacement, self.systems(knockout))
+        self.left -= GRADIENT_COST * self.guide.has_gradient
+        gains = np.copysign(1, self.gaps[knockout]) * (first - second)
+        gains[list(knockout)] *= -1  # these would be put back
+        shuffled = self.rng.permutation(len(gains))  # with no gradient, this alone chooses
+        order = shuffled[np.argsort(-gains[shuffled], kind="stable")].tolist()
+        promised = np.cumsum(np.maximum(gains[order], 0))
+        sizes = np.searchsorted(promised, BUNDLES * promised[-1]) + 1
+        changes = chain((order[:size] for size in np.unique(sizes[sizes > 1])), ([each] for each in order))
+        neighbours = map(knockout.symmetric_difference, changes)
+        return (each for each in neighbours if each not in self.gaps)
+
+    def climb(self) -> None:
+        """Until the budget is spent. Where the best knockout has nothing left to try, from the next best."""
+        finished: set[Subset] = set()
+        while len(finished) < len(self.gaps):
+            start = next(each for each in self.ranked() if each not in finished)
+            if self.left < PATCH_COST + (0 if start in self._untried else GRADIENT_COST):
+                return
+            if start not in self._untried:
+                self._untried[start] = self._neighbours(start)
+            if neighbours := list(islice(self._untried[start], TRIES_A_CLIMB)):
+                self.patch(neighbours)
+            else:
+                finished.add(start)

@@ -25,7 +25,6 @@ from gpt2np.prompts.pools import Pools, make_pools, pool_references, skip_unpool
 from gpt2np.prompts.prompt import Prompts
 from gpt2np.prompts.reading import PromptSource, read_with_references
 from gpt2np.results.data import Record
-from gpt2np.run_files import verified_run
 
 READING = ("exact_answers", "skip_bad_rows", "column", "encoding", "samples", "metric")
 
@@ -171,8 +170,6 @@ def read_inputs(
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     carried = follow(made, model, options.get("bos"))
-    for given in (source, options.get("reference")):
-        verified_run(given)
     positions = list(dict.fromkeys(position for node in nodes for position in _to_match(node)))
     needs = positions + [node.position for node in receivers]
     reading: Record = {name: value for name, value in options.items() if name in READING}

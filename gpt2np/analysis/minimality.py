@@ -1,69 +1,87 @@
-"""Minimality: does each member matter, at least once the rest of its class is gone?"""
+"""Minimality: is there, for each member, a knockout after which the circuit needs it?"""
 
 import random
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice, zip_longest
+from collections.abc import Iterator
 
 import numpy as np
 
-from gpt2np.analysis.guide import summed
-from gpt2np.analysis.members import NOTHING, Member, Members, Subset
+from gpt2np.analysis.completeness import MOST_FOR_EVERY_SUBSET, every_subset
+from gpt2np.analysis.gap_search import GapSearch
+from gpt2np.analysis.guide import Guide
+from gpt2np.analysis.members import NOTHING, Subset
 from gpt2np.analysis.passes import Named, Passes, Trial
 from gpt2np.results.summary import Minimality
+from gpt2np.results.units import Units
+from gpt2np.results.verdict import use_shown
 
-PATCHED_MEMBERS = 6  # of a circuit of edges
-
-
-def every_member(members: Members) -> list[Member]:
-    return [members.member(number) for number in range(len(members))]
+MOST_SEARCHED, SEARCH_BUDGET = 3, 20  # members whose use is searched for, and the conditions for each
 
 
-def telling_members(members: Members, effects: np.ndarray, count: int, rng: random.Random) -> list[Member]:
-    """By their estimated effects, and in turn: the weakest edge, the weakest node and the strongest edge.
+class MinimalityTest:
+    """In one scope and under one replacement. `knockouts` has those that are tried for each tested member."""
 
-    A circuit of up to `count` edges gets them all, and any nodes that there is room for.
-    """
+    def __init__(self, trial: Trial, idle: Subset) -> None:
+        self.trial, self.idle = trial, idle
+        self.is_exhaustive = len(trial.members) <= MOST_FOR_EVERY_SUBSET
+        self.knockouts: dict[int, list[Subset]] = {}
 
-    def weakest_first(subsets: list[Subset]) -> list[Subset]:
-        """Equals come in random order. Of those that reach nothing, one is enough to begin with."""
-        ranked = sorted(rng.sample(subsets, len(subsets)), key=lambda subset: abs(summed(effects, subset)))
-        idle = sum(summed(effects, subset) == 0 for subset in ranked)
-        return ranked[:1] + ranked[max(idle, 1) :] + ranked[1:idle]
+    def choose(self, count: int, guide: Guide, rng: random.Random) -> None:
+        """All the members, or else those that are estimated to matter least. One idle member is enough."""
+        members = self.trial.members
+        tested = sorted(members.everything)
+        if count < len(members):
+            sizes = np.abs(guide.on_circuit(self.trial))
+            weakest = sorted(rng.sample(tested, len(tested)), key=lambda member: sizes[member])
+            idle = [member for member in weakest if member in self.idle]
+            tested = [*idle[:1], *(member for member in weakest if member not in self.idle), *idle[1:]][
+                :count
+            ]
+        for member in tested:
+            tried = [NOTHING, members.classmates(member)]
+            if self.is_exhaustive:
+                tried += every_subset(members.everything - {member})
+            self.knockouts[member] = list(dict.fromkeys(tried))
 
-    edges = weakest_first([frozenset([number]) for number in range(len(members))])
-    nodes = weakest_first([subset for subset in members.nodes if len(subset) > 1])
-    strongest = sorted(edges, key=lambda subset: -abs(summed(effects, subset)))
-    order: Iterable[Subset | None] = chain.from_iterable(zip_longest(edges, nodes, strongest))
-    if len(edges) <= count:
-        order = edges + nodes
-    chosen = islice(dict.fromkeys(subset for subset in order if subset), count)
-    return [members.member(min(subset)) if len(subset) == 1 else Member(subset) for subset in chosen]
+    def systems(self) -> Iterator[Named]:
+        for member, knockouts in self.knockouts.items():
+            for knockout in knockouts:
+                yield self.trial.kept(knockout)
+                yield self.trial.kept(knockout | {member})
 
+    def not_shown(self, passes: Passes, units: Units, threshold: float) -> list[int]:
+        """The tested members that may have a use which no knockout has shown so far, the weakest first."""
+        effects = {}
+        for member, knockouts in self.knockouts.items():
+            changes = [
+                passes.values(self.trial.kept(K | {member})) - passes.values(self.trial.kept(K))
+                for K in knockouts
+            ]
+            tried = [use_shown(change, units, threshold) for change in changes]
+            if member not in self.idle and all(each.outcome != "holds" for each in tried):
+                effects[member] = max(each.figure for each in tried)
+        return sorted(effects, key=effects.__getitem__)
 
-def minimality_systems(trial: Trial, tested: Iterable[Member]) -> Iterator[Named]:
-    for subset, _, classmates in tested:
-        for knockout in (subset, classmates, classmates | subset):
-            yield trial.kept(knockout)
+    def search_for_use(self, member: int, guide: Guide, seed: int) -> None:
+        """Here the gap lies between the circuit with the member and the circuit without it."""
+        trial, alone = self.trial, frozenset([member])
+        search = GapSearch(
+            guide, trial, lambda K: (trial.kept(K - alone)[1], trial.kept(K | alone)[1]), SEARCH_BUDGET, seed
+        )
+        search.patch(self.knockouts[member])
+        search.climb()
+        self.knockouts[member] = list(dict.fromkeys([*self.knockouts[member], search.ranked()[0] - alone]))
 
-
-def minimality(passes: Passes, trial: Trial, tested: Iterable[Member]) -> Iterator[Minimality]:
-    def effect(v: Subset, K: Subset) -> float:
-        r"""F(C\(K + v)) - F(C\K)"""
-        return float(passes.values(trial.kept(K | v)).mean() - passes.values(trial.kept(K)).mean())
-
-    name = trial.members.name
-    for subset, class_name, classmates in tested:
-        alone, without_class = effect(subset, NOTHING), effect(subset, classmates)
-        yield {
-            **trial.heading,
-            "node": name(subset),
-            "class": class_name or name(subset),
-            "alone": alone,
-            "without_class": without_class,
-            "effect": max(abs(alone), abs(without_class)),
-            "knockout": name(classmates) if abs(without_class) > abs(alone) else "",
-            "knockouts": {
-                "alone": ["", name(subset)],
-                "without_class": [name(classmates), name(classmates | subset)],
-            },
-        }
+    def records(self) -> Iterator[Minimality]:
+        """Their figures are filled in from the rows."""
+        members = self.trial.members
+        for member, knockouts in self.knockouts.items():
+            names = {K: [members.name(K), members.name(K | {member})] for K in knockouts}
+            fixed = {"alone": NOTHING, "without_class": members.classmates(member)}
+            yield {
+                **self.trial.heading,
+                "node": names[NOTHING][1],
+                "class": members.class_of(member) or names[NOTHING][1],
+                "knockouts": {name: names[K] for name, K in fixed.items()},
+                "others": [pair for K, pair in names.items() if K not in fixed.values()],
+                "idle": member in self.idle,
+            }

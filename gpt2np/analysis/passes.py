@@ -116,10 +116,13 @@ class Passes:
         rows = [self._columns[self.conditions[label]] for label in labels]
         return ScoreTable(labels, {name: np.stack([row[name] for row in rows]) for name in rows[0]})
 
-    def tables(self, rivals: str, compared: Collection[str] = ()) -> dict[str, ScoreTable]:
+    def tables(
+        self, rivals: str, compared: Collection[str] = (), missing: Collection[Label] = ()
+    ) -> dict[str, ScoreTable]:
         """The run's own circuit in "scores", those `compared` in "comparison", and the rest in `rivals`."""
         table_of = {"": "scores"} | dict.fromkeys(compared, "comparison")
         labels: dict[str, list[Label]] = {}
         for label in self.conditions:
-            labels.setdefault(table_of.get(label.circuit, rivals), []).append(label)
+            table = "missing" if label in missing else table_of.get(label.circuit, rivals)
+            labels.setdefault(table, []).append(label)
         return {name: self.table(found) for name, found in labels.items()}

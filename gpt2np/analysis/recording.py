@@ -9,6 +9,7 @@ import numpy as np
 
 from gpt2np.analysis.inputs import Inputs
 from gpt2np.analysis.options import plain
+from gpt2np.analysis.passes import Passes
 from gpt2np.analysis.progress import Progress
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit
 from gpt2np.metrics import choose_metric
@@ -16,9 +17,9 @@ from gpt2np.patching.scorer import Scorer
 from gpt2np.prompts.prompt import Prompt, Prompts, tokens_of
 from gpt2np.prompts.reading import as_record
 from gpt2np.results.conclusions import conclude
-from gpt2np.results.data import Record
-from gpt2np.results.folder import json_lines
-from gpt2np.results.summary import Figures, Summary
+from gpt2np.results.data import PromptRows, Record
+from gpt2np.results.folder import json_lines, numbered
+from gpt2np.results.summary import Figures, PromptFile, Summary
 from gpt2np.results.table import ScoreTable
 from gpt2np.runs.recorder import Recorder, environment
 from gpt2np.runs.result import Result
@@ -42,6 +43,7 @@ class Recording(Recorder):
         stages: list[str],
         out: str | os.PathLike[str] | None,
         files: Mapping[str, str] | None = None,
+        other_inputs: Sequence[Inputs] = (),
     ) -> None:
         """`files` has the text of each file that `command` names, besides the prompts and references."""
         self.files = dict(files or {})
@@ -49,7 +51,7 @@ class Recording(Recorder):
             raise ValueError(
                 f"the run could not be resumed: its command names {unsaved}, which `files` lacks"
             )
-        self.inputs, self.progress = inputs, progress
+        self.inputs, self.other_inputs, self.progress = inputs, other_inputs, progress
         model, references = inputs.model, inputs.references or Prompts()
         info = {
             "kind": kind,
@@ -84,6 +86,8 @@ class Recording(Recorder):
         if "resumed" not in self.info:
             records = {"prompts": self.prompt_records, "references": self._records(inputs.references or ())}
             lines = {f"{name}.jsonl": "".join(json_lines(some)) for name, some in records.items() if some}
+            for number, other in enumerate(self.other_inputs, 1):
+                lines[numbered("prompts.jsonl", number)] = "".join(json_lines(self._records(other.prompts)))
             unfinished.begin(self.info, lines | self.files, inputs.model.location)
         elif callable(inputs.metric):
             inputs.workers.doubted = "custom"
@@ -99,6 +103,7 @@ class Recording(Recorder):
         figures: Figures,
         tables: dict[str, ScoreTable],
         circuit: Circuit | EdgeCircuit | None = None,
+        on_other_prompts: Sequence[Passes] = (),
     ) -> Result:
         """The first scorer made the tables. The others count only towards the arithmetic done."""
         self.progress.close()
@@ -131,8 +136,27 @@ class Recording(Recorder):
             circuit=None if circuit is None else str(circuit),
             extras={name: text for name, text in self.files.items() if name != "circuit.txt"},
         )
+        for number, passes in enumerate(on_other_prompts, 1):
+            self._add_other_prompts(result, self.info["settings"]["files"][number], passes)
         conclude(result)
         return result
+
+    def _add_other_prompts(self, result: Result, name: str, passes: Passes) -> None:
+        scorer, table = passes.scorer, passes.table(passes.conditions)
+        references = scorer.pools.references if scorer.pools else []
+        file: PromptFile = {
+            "name": name,
+            "metric": scorer.metric.name,
+            "prompts": len(scorer.prompts),
+            "passes": len(scorer.prompts) * len(table.labels),
+            "pools": scorer.pools.as_records() if scorer.pools else [],
+        }
+        result.summary.setdefault("files", []).append(file)
+        result.other_prompts.append(
+            PromptRows(self._records(scorer.prompts), self._records(references), table)
+        )
+        for token in _mentioned_tokens([*scorer.prompts, *references], [table]):
+            result.tokens[token] = self.inputs.model.tokenizer.decode([token])
 
 
 def _mentioned_tokens(prompts: Iterable[Prompt], tables: Iterable[ScoreTable]) -> list[int]:

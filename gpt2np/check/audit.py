@@ -1,12 +1,14 @@
 """An audit's figures, derived again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
 from gpt2np.check.arithmetic import mean, mean_size, minus, share, spread
-from gpt2np.check.claims import SavedCircuit, SavedNodes, saved_circuit
+from gpt2np.check.claims import SavedCircuit, SavedNodes, Trial, saved_circuit
+from gpt2np.check.conclusions import judged_on_file
 from gpt2np.check.derivation import Rows
+from gpt2np.check.rows import prompt_faults, score_faults
 from gpt2np.results.data import Record
 from gpt2np.results.table import Label
 
@@ -16,40 +18,61 @@ def faithfulness(rows: Rows, with_corrupt: bool = True) -> Iterator[Record]:
     if "template" not in columns and any(record["by"] == "template" for record in rows.saved["faithfulness"]):
         columns.append("template")
     for trial, (heading, samples) in product(rows.trials, rows.groups(columns)):
-        labels = {
-            "full": rows.label(trial, "full"),
-            "circuit": rows.label(trial, "kept"),
-            "empty": rows.label(trial, "kept", rows.saved["whole_circuit"]),
-            "without_circuit": rows.label(trial, "full", rows.saved["whole_circuit"]),
-        }
-        if with_corrupt and all("corrupt" in prompt for prompt in rows.result.prompts):
-            labels["corrupt"] = rows.label(trial, "corrupt")
-        D = {name: rows.D(label, samples) for name, label in labels.items()}
-        gaps = minus(D["full"], D["circuit"])
-        worst = sorted(range(len(samples)), key=lambda i: -abs(gaps[i]))[:5]
-        yield {"scope": trial[0], "replace": trial[1], **heading} | {
-            "systems": {
-                name: {
-                    "F": mean(D[name]),
-                    "sd": spread(D[name]),
-                    "wins": rows.wins(label, samples),
-                    "top1": rows.top1(label, samples),
-                }
-                for name, label in labels.items()
-            },
-            "E": abs(mean(gaps)),
-            "R": mean_size(gaps),
-            "ratio": None if rows.metric in ("kl", "logprob", "loss") else share(D["circuit"], D["full"]),
-            "recovered": share(minus(D["circuit"], D["empty"]), minus(D["full"], D["empty"])),
-            "worst": [
-                {"sample": samples[i], "full": D["full"][i], "circuit": D["circuit"][i]} for i in worst
-            ],
-        }
+        yield _faithfulness(rows, trial, heading, samples, with_corrupt)
+
+
+def _faithfulness(
+    rows: Rows, trial: Trial, heading: Record, samples: Sequence[int], with_corrupt: bool = True
+) -> Record:
+    labels = {
+        "full": rows.label(trial, "full"),
+        "circuit": rows.label(trial, "kept"),
+        "empty": rows.label(trial, "kept", rows.saved["whole_circuit"]),
+        "without_circuit": rows.label(trial, "full", rows.saved["whole_circuit"]),
+    }
+    if with_corrupt and all("corrupt" in prompt for prompt in rows.result.prompts):
+        labels["corrupt"] = rows.label(trial, "corrupt")
+    D = {name: rows.D(label, samples) for name, label in labels.items()}
+    gaps = minus(D["full"], D["circuit"])
+    worst = sorted(range(len(samples)), key=lambda i: -abs(gaps[i]))[:5]
+    return {"scope": trial[0], "replace": trial[1], **heading} | {
+        "systems": {
+            name: {
+                "F": mean(D[name]),
+                "sd": spread(D[name]),
+                "wins": rows.wins(label, samples),
+                "top1": rows.top1(label, samples),
+            }
+            for name, label in labels.items()
+        },
+        "E": abs(mean(gaps)),
+        "R": mean_size(gaps),
+        "ratio": None if rows.metric in ("kl", "logprob", "loss") else share(D["circuit"], D["full"]),
+        "recovered": share(minus(D["circuit"], D["empty"]), minus(D["full"], D["empty"])),
+        "worst": [{"sample": samples[i], "full": D["full"][i], "circuit": D["circuit"][i]} for i in worst],
+    }
+
+
+def by_file(rows: Rows) -> Iterator[Record]:
+    """With several files of prompts, each is checked as the run's own prompts are."""
+    claim, (first, *others) = rows.settings["claim"], rows.settings["files"]
+    each_file = {first: rows}
+    for name, own in zip(others, rows.result.on_other_prompts(), strict=True):
+        each_file[name] = Rows(own, [], own.summary["metric"])
+        each_file[name].faults += [*prompt_faults(own), *score_faults(own)]
+    for name, its in each_file.items():
+        heading = {"by": "file", "group": name, "prompts": len(its.everyone)}
+        yield judged_on_file(
+            its, _faithfulness(its, (claim["scope"], claim["replace"]), heading, its.everyone)
+        )
+        if its is not rows:
+            its.confirm({"prompts": len(its.everyone), "name": name})
+            rows.faults += [f"{name}: {fault}" for fault in its.faults]
 
 
 def completeness(rows: Rows, circuit: SavedCircuit) -> Iterator[Record]:
-    knockouts = {trial: circuit.knockouts(trial) for trial in rows.trials}
-    for trial, (heading, samples) in product(rows.trials, rows.groups(rows.settings["by"])):
+    knockouts = {trial: circuit.knockouts(trial) for trial in rows.tested}
+    for trial, (heading, samples) in product(rows.tested, rows.groups(rows.settings["by"])):
         tried, records = knockouts[trial], []
         for knockout, how in tried.items():
             record: Record = {"knockout": knockout, "how": how}
@@ -70,28 +93,59 @@ def completeness(rows: Rows, circuit: SavedCircuit) -> Iterator[Record]:
 
 
 def minimality(rows: Rows, circuit: SavedCircuit) -> Iterator[Record]:
-    for trial in rows.trials:
-        for member, its_class, rest, both in circuit.tested(trial):
-            F = [mean(rows.D(rows.label(trial, "kept", K), rows.everyone)) for K in ("", member, rest, both)]
-            alone, without_class = F[1] - F[0], F[3] - F[2]
-            yield {"scope": trial[0], "replace": trial[1], "node": member, "class": its_class} | {
-                "alone": alone,
-                "without_class": without_class,
-                "effect": max(abs(alone), abs(without_class)),
-                "knockout": rest if abs(without_class) > abs(alone) else "",
-                "knockouts": {"alone": ["", member], "without_class": [rest, both]},
+    """Which members were tested, and after which further knockouts, is taken from the summary."""
+    for trial in rows.tested:
+        saved = {r["node"]: r for r in rows.saved["minimality"] if (r["scope"], r["replace"]) == trial}
+        if not saved:
+            rows.faults.append(f"minimality has no member under {trial[1]}")
+        for name, record in saved.items():
+            member, its_class, classmates = circuit.member(name)
+            rest, both = record["knockouts"]["without_class"]
+            if circuit.knockout(rest) != classmates:
+                rows.faults.append(
+                    f"minimality knocks out {name} after something other than the rest of its class"
+                )
+            for before, after in ([rest, both], *record["others"]):
+                if (
+                    circuit.knockout(before) & member
+                    or circuit.knockout(after) != circuit.knockout(before) | member
+                ):
+                    rows.faults.append(
+                        f"minimality compares two knockouts that do not differ by {name} alone"
+                    )
+            yield {"scope": trial[0], "replace": trial[1], "node": name, "class": its_class} | {
+                "knockouts": {"alone": ["", name], "without_class": [rest, both]},
+                "others": record["others"],
+                "idle": record["idle"],
+                "saved knockout": record["knockout"],
             }
 
 
+def missing(rows: Rows, circuit: SavedCircuit) -> Record:
+    saved, claim = rows.saved["missing"], rows.settings["claim"]
+    trial, knockout = (claim["scope"], claim["replace"]), saved["knockout"]
+    before, parts = rows.D(rows.label(trial, "full", knockout), rows.everyone), []
+    for part in (each["part"] for each in saved["parts"]):
+        if part in circuit.members:
+            rows.faults.append(f"{part} is said to be missing, but is in the circuit")
+        both = f"{knockout} {part}".strip()
+        change = minus(rows.D(rows.label(trial, "full", both), rows.everyone), before)
+        interval = rows.units(rows.everyone).mean(change)
+        parts.append({"part": part, "knockout": both, "effect": mean(change), "interval": interval})
+    return claim | {"knockout": knockout, "parts": parts}
+
+
 def random(rows: Rows, circuit: SavedCircuit) -> Iterator[Record]:
-    for trial in rows.trials:
+    for trial in rows.tested:
         model = rows.D(rows.label(trial, "full"), rows.everyone)
-        R = mean_size(minus(model, rows.D(rows.label(trial, "kept"), rows.everyone)))
+        errors = [*map(abs, minus(model, rows.D(rows.label(trial, "kept"), rows.everyone)))]
+        R = mean(errors)
         rivals: list[Record] = []
         for name in (f"random-{draw}" for draw in range(rows.settings["random_circuits"])):
             D = rows.D(Label(*trial, "kept", circuit=name), rows.everyone)
-            overlap = circuit.overlap(name)
-            rivals.append({"name": name, "F": mean(D), "R": mean_size(minus(model, D)), "overlap": overlap})
+            theirs = [*map(abs, minus(model, D))]
+            rival = {"name": name, "F": mean(D), "R": mean(theirs), "overlap": circuit.overlap(name)}
+            rivals.append(rival | {"interval": rows.units(rows.everyone).mean(minus(theirs, errors))})
         residuals = sorted([R] + [rival["R"] for rival in rivals])
         record: Record = {"scope": trial[0], "replace": trial[1], "R": R, "circuits": rivals}
         if isinstance(circuit, SavedNodes):
@@ -135,6 +189,10 @@ def derive(rows: Rows) -> Record:
         derived["minimality"] = list(minimality(rows, circuit))
     if rows.settings["random_circuits"]:
         derived["random"] = list(random(rows, circuit))
+    if "missing" in rows.saved:
+        derived["missing"] = missing(rows, circuit)
+    if "files" in rows.settings:
+        derived["by file"] = list(by_file(rows))
     if "others" in rows.saved:
         derived["others"] = [circuit.other(saved) for saved in rows.saved["others"]]
     derived["controls"] = list(controls(rows))

@@ -1,7 +1,6 @@
 """What the names in a run's rows stand for, and whether its circuit files agree with its summary."""
 
 import re
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations
 
@@ -10,7 +9,7 @@ from gpt2np.circuits.nodes import parse_nodes
 from gpt2np.results.data import Record
 
 Trial = tuple[str, str]
-Tested = tuple[str, str, str, str]  # a member, its class, the rest of its class, and those with the member
+Member = tuple[frozenset[str], str, frozenset[str]]  # itself, its class, and the rest of its class
 MOST_FOR_EVERY_SUBSET = 6
 FACT = re.compile(r"replace: (zero|mean|resample)|model: .+ [0-9a-f]{16}|bos: (true|false)")
 
@@ -30,7 +29,7 @@ def _lines(text: str) -> list[tuple[str, str]]:
 class SavedNodes:
     def __init__(self, rows: Rows) -> None:
         self.rows, self.nodes = rows, rows.nodes
-        self.size, self.whole = len(self.nodes), " ".join(self.nodes)
+        self.members, self.size, self.whole = frozenset(self.nodes), len(self.nodes), " ".join(self.nodes)
         self.heads = {entry["node"] for entry in rows.saved["circuit"] if entry["site"] == "z"}
 
     def _name(self, nodes: list[str]) -> str:
@@ -56,11 +55,15 @@ class SavedNodes:
             return {" ".join(K): "subset" for K in subsets}
         return {self._name(name.split()): how for name, how in _saved_knockouts(self.rows, trial).items()}
 
-    def tested(self, trial: Trial) -> Iterator[Tested]:
-        entries = self.rows.saved["circuit"]
-        for entry in entries:
-            rest = [other["node"] for other in entries if other["class"] == entry["class"] and other != entry]
-            yield entry["node"], entry["class"], self._name(rest), self._name([*rest, entry["node"]])
+    def knockout(self, name: str) -> frozenset[str]:
+        if not self.members.issuperset(name.split()):
+            self.rows.faults.append(f"the knockout {name} has nodes that circuit.txt lacks")
+        return frozenset(name.split())
+
+    def member(self, name: str) -> Member:
+        class_of = {entry["node"]: entry["class"] for entry in self.rows.saved["circuit"]}
+        together = frozenset(node for node in class_of if class_of[node] == class_of[name])
+        return frozenset([name]), class_of[name], together - {name}
 
     def overlap(self, rival: str) -> int:
         return len(self.heads.intersection(self.rows.saved["circuits"][rival].split()))
@@ -108,7 +111,7 @@ class SavedEdges:
     def __init__(self, rows: Rows) -> None:
         self.rows, self.whole = rows, rows.saved["whole_circuit"]
         (_, self.scope), *lines = _lines(rows.result.circuit or "")
-        self.edges = frozenset(edge for _, words in lines for edge in words.split())
+        self.edges = self.members = frozenset(edge for _, words in lines for edge in words.split())
         self.classes = {name: frozenset(words.split()) for name, words in lines if name}
         self.size = len(self.edges)
 
@@ -119,7 +122,7 @@ class SavedEdges:
         if not holds and fault not in self.rows.faults:
             self.rows.faults.append(fault)
 
-    def _knockout(self, name: str) -> frozenset[str]:
+    def knockout(self, name: str) -> frozenset[str]:
         edges = self._edges(name)
         self._require(edges <= self.edges, f"the knockout {name} has edges that circuit.txt lacks")
         if name.endswith("->*"):
@@ -140,7 +143,7 @@ class SavedEdges:
             scope == self.scope or scope in self.rows.result.extras,
             "circuit.txt does not have the run's scope",
         )
-        names = {self._knockout(each["knockout"]): each["knockout"] for each in saved["classes"]}
+        names = {self.knockout(each["knockout"]): each["knockout"] for each in saved["classes"]}
         classes = [
             {"name": name, "knockout": names.get(edges), "size": len(edges)}
             for name, edges in self.classes.items()
@@ -149,28 +152,20 @@ class SavedEdges:
 
     def knockouts(self, trial: Trial) -> dict[str, str]:
         tried = _saved_knockouts(self.rows, trial)
-        distinct = set(map(self._knockout, tried))
+        distinct = set(map(self.knockout, tried))
         self._require(len(distinct) == len(tried), "completeness counts one knockout under two names")
         self._require(
             self.size > MOST_FOR_EVERY_SUBSET or len(tried) == 2**self.size, "completeness lacks some subsets"
         )
         return tried
 
-    def tested(self, trial: Trial) -> Iterator[Tested]:
-        """Which members were patched is taken from the summary, as a search's choices are."""
-        records = {r["node"]: r for r in self.rows.saved["minimality"] if (r["scope"], r["replace"]) == trial}
-        self._require(bool(records), f"minimality has no member under {trial[1]}")
-        for name, record in records.items():
-            member, (rest, both) = self._knockout(name), record["knockouts"]["without_class"]
-            its_class, together = name, member
-            if len(member) == 1:
-                held = ((called, edges) for called, edges in self.classes.items() if member <= edges)
-                its_class, together = next(held, (name, member))
-            self._require(
-                (self._edges(rest), self._edges(both)) == (together - member, together),
-                f"minimality knocks out {name} after something other than the rest of its class",
-            )
-            yield name, its_class, rest, both
+    def member(self, name: str) -> Member:
+        member = self.knockout(name)
+        held = (
+            (called, edges) for called, edges in self.classes.items() if member <= edges and len(member) == 1
+        )
+        its_class, together = next(held, (name, member))
+        return member, its_class, together - member
 
     @cached_property
     def _overlaps(self) -> dict[str, int]:

@@ -21,15 +21,18 @@ def _three_systems(rows: Rows, record: Record, samples: Sequence[int]) -> list[l
     return [_system(rows, record, system, knockout, samples) for system, knockout in wanted]
 
 
+def _add_to_faithfulness(rows: Rows, record: Record, samples: Sequence[int]) -> None:
+    units, (model, circuit, empty) = rows.units(samples), _three_systems(rows, record, samples)
+    record["intervals"] = {"R": units.mean_size(minus(model, circuit)), "recovered": None}
+    if record["recovered"] is not None:
+        record["intervals"]["recovered"] = units.ratio(minus(circuit, empty), minus(model, empty))
+
+
 def _add_intervals(rows: Rows, derived: Record) -> None:
     columns = dict.fromkeys(record["by"] for record in derived.get("faithfulness", ()) if record["by"])
     groups = {(heading["by"], heading["group"]): samples for heading, samples in rows.groups(list(columns))}
     for record in derived.get("faithfulness", ()):
-        samples = groups[record["by"], record["group"]]
-        units, (model, circuit, empty) = rows.units(samples), _three_systems(rows, record, samples)
-        record["intervals"] = {"R": units.mean_size(minus(model, circuit)), "recovered": None}
-        if record["recovered"] is not None:
-            record["intervals"]["recovered"] = units.ratio(minus(circuit, empty), minus(model, empty))
+        _add_to_faithfulness(rows, record, groups[record["by"], record["group"]])
     for record in derived.get("completeness", ()):
         samples = groups[record["by"], record["group"]]
         units = rows.units(samples)
@@ -38,21 +41,13 @@ def _add_intervals(rows: Rows, derived: Record) -> None:
             tried["interval"] = units.size_of_mean(minus(model, circuit))
         largest = next(tried for tried in record["knockouts"] if tried["knockout"] == record["largest"])
         record["intervals"] = {"G": largest["interval"]}
-    units = rows.units(rows.everyone)
-    for record in derived.get("minimality", ()):
-        record["intervals"] = {}
-        for name, knockouts in record["knockouts"].items():
-            before, after = (_system(rows, record, "kept", K, rows.everyone) for K in knockouts)
-            record["intervals"][name] = units.mean(minus(after, before))
-            if knockouts[0] == record["knockout"]:
-                record["intervals"]["effect"] = units.size_of_mean(minus(after, before))
 
 
 def _outcome(passes: Sequence[bool]) -> str:
-    """From whether each end of the interval passes."""
-    if all(passes):
-        return "holds"
-    return "undecided" if any(passes) else "fails"
+    """From whether each end of the interval passes, or else the bare figure, which can only fail."""
+    if not any(passes):
+        return "fails"
+    return "holds" if len(passes) == 2 and all(passes) else "undecided"
 
 
 def _scale(rows: Rows, record: Record) -> float:
@@ -67,18 +62,73 @@ def _of_trial(derived: Record, key: str, trial: Record) -> list[Record]:
     ]
 
 
-def _chance_threshold(rows: Rows, derived: Record, trial: Record) -> float | None:
+def _faithful(R: float, interval: list[float] | None, limit: float) -> str:
+    return _outcome([end <= limit for end in interval or [R]]) if limit else "undecided"
+
+
+def judged_on_file(rows: Rows, record: Record) -> Record:
+    """`rows` are those of that file of prompts."""
+    _add_to_faithfulness(rows, record, rows.everyone)
+    before, after = (
+        _system(rows, record, "full", K, rows.everyone) for K in ("", rows.saved["whole_circuit"])
+    )
+    record["intervals"]["effect"] = rows.units(rows.everyone).mean(minus(after, before))
+    limit = rows.settings["thresholds"]["faithful"] * _scale(rows, record)
+    faithful = _faithful(record["R"], record["intervals"]["R"], limit)
+    return record | {"effect": mean(minus(after, before)), "threshold": limit or None, "faithful": faithful}
+
+
+def _size(rows: Rows, derived: Record) -> int:
+    return derived["edges"]["count"] if "edges" in derived else len(rows.nodes)
+
+
+def _judge_member(rows: Rows, member: Record, size: int) -> None:
+    units, scale = rows.units(rows.everyone), _scale(rows, member)
+    limit = rows.settings["thresholds"]["minimal"] * scale
+    changes = {}
+    for knockouts in (*member["knockouts"].values(), *member["others"]):
+        before, after = (_system(rows, member, "kept", K, rows.everyone) for K in knockouts)
+        changes[knockouts[0]] = minus(after, before)
+    sizes = {K: abs(mean(change)) for K, change in changes.items()}
+    intervals = {K: units.size_of_mean(change) for K, change in changes.items()}
+    outcomes = {K: _outcome([end >= limit for end in intervals[K] or [sizes[K]]]) for K in changes}
+    best = member.pop("saved knockout")
+    if "written_as" not in rows.settings:
+        best = max(changes, key=lambda K: (outcomes[K] == "holds", sizes[K]))
+    member |= {"effect": sizes[best], "knockout": best, "intervals": {"effect": intervals[best]}}
+    for name, (knockout, _) in member["knockouts"].items():
+        member[name], member["intervals"][name] = mean(changes[knockout]), units.mean(changes[knockout])
+
+    if member["idle"] and limit and sizes[best] > 1e-3 * scale:
+        rows.faults.append(f"{member['node']} is said to have no path, but has an effect")
+    found, tried_all = set(outcomes.values()), len(changes) == 2 ** (size - 1)
+    if limit and (member["idle"] or (tried_all and found == {"fails"})):
+        member["outcome"] = "fails"
+    elif limit and "holds" in found:
+        member["outcome"] = "holds"
+    elif not limit or tried_all or (intervals[best] is None and "undecided" in found):
+        member["outcome"] = "undecided"
+    else:
+        member["outcome"] = "not shown"
+
+
+def _chance(rows: Rows, derived: Record, trial: Record) -> tuple[str, int, list[int] | None, int | None]:
+    """The outcome, the rivals beaten with their interval, and how many must be."""
     unfair = rows.settings.get("rivals_outside_scope", {}).get(trial["scope"], [])
-    residuals = {}
+    rivals = {}
     for ranking in _of_trial(derived, "random", trial):
         for rival in ranking["circuits"]:
             if rival["name"] not in unfair:
                 nodes = rows.saved.get("circuits", {}).get(rival["name"], rival["name"])
-                residuals[" ".join(sorted(nodes.split()))] = rival["R"]
-    if len(residuals) < 20:
-        return None
-    may_lose_to = int((1 - Fraction(str(rows.settings["thresholds"]["chance"]))) * len(residuals))
-    return sorted(residuals.values())[may_lose_to]
+                rivals[" ".join(sorted(nodes.split()))] = rival
+    beaten = len([rival for rival in rivals.values() if trial["R"] < rival["R"]])
+    leads = [rival["interval"] for rival in rivals.values()]
+    interval = [len([lead for lead in leads if lead[end] > 0]) for end in (0, 1)] if any(leads) else None
+    if len(rivals) < 20:
+        return "undecided", beaten, interval, None
+    may_lose_to = int((1 - Fraction(str(rows.settings["thresholds"]["chance"]))) * len(rivals))
+    needed = len(rivals) - may_lose_to
+    return _outcome([end >= needed for end in interval or [beaten]]), beaten, interval, needed
 
 
 def _trial_verdicts(rows: Rows, derived: Record, trial: Record) -> Iterator[Record]:
@@ -86,43 +136,74 @@ def _trial_verdicts(rows: Rows, derived: Record, trial: Record) -> Iterator[Reco
     limits = {test: part * scale for test, part in rows.settings["thresholds"].items()}
 
     def verdict(
-        test: str, figure: float, interval: list | None, limit: float | None, at: str | None
+        test: str,
+        outcome: str,
+        figure: float,
+        interval: list | None,
+        limit: float | None,
+        at: str | None = None,
     ) -> Record:
-        ends = interval or [figure]
-        if limit is None or not scale:
+        if not scale:
             outcome, limit = "undecided", None
-        elif test == "minimal":
-            outcome = _outcome([end >= limit for end in ends])
-        elif test == "better than chance":
-            outcome = _outcome([end < limit for end in ends])
-        else:
-            outcome = _outcome([end <= limit for end in ends])
         heading = {"test": test, "scope": trial["scope"], "replace": trial["replace"], "outcome": outcome}
         return heading | {"figure": figure, "interval": interval, "threshold": limit, "at": at}
 
-    yield verdict("faithful", trial["R"], trial["intervals"]["R"], limits["faithful"], None)
-    for gaps in _of_trial(derived, "completeness", trial):
-        if gaps["by"] is None:
-            found = verdict(
-                "complete", gaps["G"], gaps["intervals"]["G"], limits["complete"], gaps["largest"]
+    R, interval = trial["R"], trial["intervals"]["R"]
+    yield verdict("faithful", _faithful(R, interval, limits["faithful"]), R, interval, limits["faithful"])
+    if (trial["scope"], trial["replace"]) not in rows.tested:
+        return
+    for gaps in (each for each in _of_trial(derived, "completeness", trial) if each["by"] is None):
+        limit = limits["complete"]
+        by_outcome: dict[str, Record] = {}
+        for tried in sorted(gaps["knockouts"], key=lambda each: -each["G"]):
+            by_outcome.setdefault(
+                _outcome([end <= limit for end in tried["interval"] or [tried["G"]]]), tried
             )
-            if found["outcome"] == "holds" and not gaps["exhaustive"]:
-                found["outcome"] = "not refuted"
-            yield found
-    nodes = [
-        verdict("minimal", node["effect"], node["intervals"]["effect"], limits["minimal"], node["node"])
-        for node in _of_trial(derived, "minimality", trial)
-    ]
-    if nodes:
-        found = min(nodes, key=lambda v: (v["outcome"] != "fails", v["outcome"] == "holds", v["figure"]))
-        if found["outcome"] == "holds" and "edges" in derived:
-            single = {edges for node in nodes if len(edges := rows.result.edges(node["at"])) == 1}
-            if len(single) < derived["edges"]["count"]:
-                found["outcome"] = "not refuted"
-        yield found
+        outcome: str = next(each for each in ("fails", "undecided", "holds") if each in by_outcome)
+        worst = by_outcome[outcome]
+        if outcome == "holds" and not gaps["exhaustive"]:
+            outcome = "not refuted"
+        yield verdict("complete", outcome, worst["G"], worst["interval"], limit, worst["knockout"])
+    if members := _of_trial(derived, "minimality", trial):
+        order = ["fails", "not shown", "undecided", "holds"]
+        weakest = min(members, key=lambda member: (order.index(member["outcome"]), member["effect"]))
+        outcome = weakest["outcome"]
+        if outcome != "fails" and len(members) < _size(rows, derived):
+            outcome = "not shown"
+        interval = weakest["intervals"]["effect"]
+        yield verdict("minimal", outcome, weakest["effect"], interval, limits["minimal"], weakest["node"])
     if "random" in rows.settings["tests"]:
-        limit = _chance_threshold(rows, derived, trial)
-        yield verdict("better than chance", trial["R"], trial["intervals"]["R"], limit, None)
+        yield verdict("better than chance", *_chance(rows, derived, trial))
+
+
+def _as_recorded(derived: Record, verdict: Record, saved: Record) -> Record:
+    """Format 2 judged by other rules. Its outcome, and what it was at, stand; its figures are derived."""
+    if verdict["test"] == "complete":
+        gaps = _of_trial(derived, "completeness", verdict)[0]
+        verdict |= {"figure": gaps["G"], "interval": gaps["intervals"]["G"], "at": gaps["largest"]}
+    elif verdict["test"] == "minimal":
+        member = next(
+            each for each in _of_trial(derived, "minimality", verdict) if each["node"] == saved["at"]
+        )
+        verdict |= {"figure": member["effect"], "interval": member["intervals"]["effect"], "at": saved["at"]}
+    elif verdict["test"] == "better than chance":
+        own = _of_trial(derived, "faithfulness", verdict)[0]
+        verdict |= {"figure": own["R"], "interval": own["intervals"]["R"]}
+        if verdict["threshold"]:
+            rivals = _of_trial(derived, "random", verdict)[0]["circuits"]
+            verdict["threshold"] = sorted(rival["R"] for rival in rivals)[-verdict["threshold"]]
+    return verdict | {"outcome": saved["outcome"]}
+
+
+def _claim(rows: Rows, derived: Record) -> Record:
+    claim = rows.settings["claim"]
+    outcomes = [
+        each["outcome"]
+        for each in _of_trial(derived, "verdict", claim)
+        if each["test"] in ("faithful", "complete")
+    ]
+    passes = [outcome in ("holds", "not refuted") for outcome in outcomes]
+    return claim | {"outcome": "holds" if all(passes) else "fails" if "fails" in outcomes else "undecided"}
 
 
 def _comparison(rows: Rows, claim: Record, name: str, units: Jackknife) -> Record:
@@ -144,7 +225,7 @@ def _comparison(rows: Rows, claim: Record, name: str, units: Jackknife) -> Recor
             "R": interval,
             "recovered": None if recovered is None else units.ratio(minus(other, empty), span),
         },
-        "faithful": _outcome([end <= limit for end in interval or [R]]) if limit else "undecided",
+        "faithful": _faithful(R, interval, limit),
         "differences": {"F": mean(gain), "R": R - claim["R"], "recovered": share(gain, span)},
         "difference_intervals": {
             "F": units.mean(gain),
@@ -162,11 +243,24 @@ def add_conclusions(rows: Rows, derived: Record) -> Record:
     derived["units"] = {"unit": rows.unit, "count": len(units.sizes)}
     _add_intervals(rows, derived)
     trials = [record for record in derived.get("faithfulness", ()) if record["by"] is None]
-    if "thresholds" in rows.settings or "verdict" in rows.saved:
+    for member in derived.get("minimality", ()):
+        _judge_member(rows, member, _size(rows, derived))
+    by_old_rules = rows.settings.get("written_as") == 2
+    if "claim" in rows.settings or "verdict" in rows.saved:
         found = [verdict for trial in trials for verdict in _trial_verdicts(rows, derived, trial)]
         tests = "faithful", "complete", "minimal", "better than chance"
         derived["verdict"] = [verdict for test in tests for verdict in found if verdict["test"] == test]
+        if by_old_rules:
+            pairs = zip(derived["verdict"], rows.saved["verdict"], strict=True)
+            derived["verdict"] = [_as_recorded(derived, *pair) for pair in pairs]
+        derived["claim"] = _claim(rows, derived)
     if "others" in rows.saved or "comparison" in rows.saved:
         names = [other["name"] for other in rows.saved["others"]]
         derived["comparison"] = [_comparison(rows, trial, name, units) for name in names for trial in trials]
+        for record, saved in zip(
+            derived["comparison"], rows.saved["comparison"] if by_old_rules else (), strict=False
+        ):
+            record["faithful"] = saved["faithful"]
+    if "by file" in derived:
+        derived["faithfulness"] += derived.pop("by file")
     return derived

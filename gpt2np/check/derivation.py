@@ -14,13 +14,14 @@ from gpt2np.results.table import Label
 
 
 class Rows:
-    def __init__(self, result: ResultData, faults: list[str]) -> None:
+    def __init__(self, result: ResultData, faults: list[str], metric: str | None = None) -> None:
         self.result, self.settings, self.faults = result, result.settings, faults
         self.saved = cast(Record, result.summary)  # whose shape is not to be trusted here
-        self.metric = self.settings["metric"]
+        self.metric = metric or self.settings["metric"]
         self.everyone = range(len(result.prompts))
         self.nodes = [entry["node"] for entry in self.saved["circuit"]]
         self.trials = list(product(self.settings["scopes"], self.settings["replacements"]))
+        self.tested = [trial for trial in self.trials if trial[1] in self.settings.get("tested_under", ())]
         tables = [table for table in result.tables.values() if table.of_passes]
         self.place = {label: (table, index) for table in tables for index, label in enumerate(table.labels)}
         self.unused = dict.fromkeys(self.place)
@@ -77,11 +78,11 @@ class Rows:
     @cached_property
     def unit(self) -> str:
         templates = {prompt.get("template") for prompt in self.result.prompts}
-        return self.settings["unit"] or ("prompt" if len(templates) == 1 else "template")
+        return self.settings["unit"] or ("prompt" if len(templates) < 5 else "template")
 
     def units(self, samples: Sequence[int]) -> Jackknife:
-        field = "token_ids" if self.unit == "prompt" else self.unit
-        return Jackknife([repr(self.result.prompts[sample].get(field)) for sample in samples])
+        fields = ["template", "token_ids"] if self.unit == "prompt" else [self.unit]
+        return Jackknife([repr([*map(self.result.prompts[sample].get, fields)]) for sample in samples])
 
     def compare(self, path: str, saved: Any, derived: Any) -> None:
         if isinstance(derived, dict) and isinstance(saved, dict) and saved.keys() == derived.keys():

@@ -115,7 +115,8 @@ def _covers(
     if None in positions or position in positions:
         return True
     return all(
-        set(chain(*map(prompt.span, positions))).issuperset(prompt.span(position)) for prompt in prompts
+        set(chain(*(prompt.span(each, 1) for each in positions))).issuperset(prompt.span(position, 1))
+        for prompt in prompts
     )
 
 

@@ -168,7 +168,11 @@ def study(
 @click.option(
     "--replace",
     metavar="LIST",
-    help="Any of zero, mean and resample, with commas between. Default: all that the input allows.",
+    help=(
+        "The ablations that get every test: any of zero, mean and resample, with commas between. The claim "
+        "is made under the first. Default: the circuit's own, else mean with --reference, else resample, "
+        "else zero; the others then get faithfulness alone."
+    ),
 )
 @click.option(
     "--tests", metavar="LIST", help="Any of faithfulness, completeness, minimality and random. Default: all."
@@ -181,15 +185,15 @@ def study(
     type=int,
     metavar="N",
     help=(
-        "Conditions that completeness may spend on a circuit of over six members; a knockout under one "
-        "replacement costs two. Default: its classes, some random subsets and one greedy search."
+        "Conditions that completeness may spend on a circuit of over six members, under each replacement; a "
+        "knockout costs two. Default: its first 16 classes, and 180 to 720 for the search."
     ),
 )
 @click.option(
     "--members",
     type=int,
     metavar="N",
-    help="How many edges and nodes of a circuit of edges minimality patches. Default: 6.",
+    help="How many members minimality tests, the weakest first. Default: 100 nodes, or 6 edges.",
 )
 @click.option(
     "--random-circuits", type=int, metavar="N", help="How many to rank the circuit among. Default: 20."
@@ -200,7 +204,7 @@ def study(
     metavar="TEST=SHARE",
     help=(
         "A test's bar. May be repeated. Default: faithful=0.2, complete=0.2 and minimal=0.01 of the empty "
-        "circuit's error, and chance=0.95 of the random circuits."
+        "circuit's error (less for over 50 members), and chance=0.95 of the random circuits."
     ),
 )
 @prompt_options

@@ -99,6 +99,16 @@ def _limit_blas(ctx: click.Context, param: click.Parameter, threads: int | None)
     return threads
 
 
+def _prompt_files(
+    ctx: click.Context, param: click.Parameter, files: tuple[str, ...]
+) -> str | list[str] | None:
+    if len(files) > 1 and ctx.command.name != "audit":
+        raise InputError(
+            f"--prompts is given {len(files)} times, and takes one value; only an audit takes several"
+        )
+    return list(files) if len(files) > 1 else next(iter(files), None)
+
+
 model_option = click.option(
     "--model", metavar="HUB_NAME|DIR", help="The checkpoint. Default: $GPT2NP_MODEL, else the pinned GPT-2."
 )
@@ -129,7 +139,11 @@ common_options = options(
 )
 prompt_options = options(
     click.option(
-        "--prompts", metavar="FILE", help="CSV, TSV, JSON, JSON Lines, or a .txt of one text per line."
+        "--prompts",
+        multiple=True,
+        callback=_prompt_files,
+        metavar="FILE",
+        help="CSV, TSV, JSON, JSON Lines, or a .txt of one text per line. An audit takes several.",
     ),
     click.option(
         "--task", metavar="NAME", help="A built-in task in place of a file: ioi, ioi-s2 or greater-than."
@@ -147,7 +161,7 @@ prompt_options = options(
         help="The column for a field, such as answer=attribute. Dots reach into JSON. May be repeated.",
     ),
     click.option(
-        "--encoding", metavar="NAME", help="The files' encoding, such as cp1251. Default: detected."
+        "--encoding", metavar="NAME", help="The files' encoding, such as cp1251. Default: UTF-8, -16 or -32."
     ),
     click.option(
         "--reference", metavar="FILE", help="Prompts to take means over. Default: the corrupt column."
@@ -169,11 +183,12 @@ prompt_options = options(
 )
 
 
-def require_one_source(prompts: str | None, task: str | None) -> None:
+def require_one_source(prompts: str | list[str] | None, task: str | None) -> None:
     if (prompts is None) == (task is None):
         raise InputError("give either --prompts FILE or --task NAME")
-    if prompts is not None and not os.path.exists(os.path.expanduser(prompts)):
-        raise InputError(f"there is no file {prompts}")
+    for file in [prompts] if isinstance(prompts, str) else prompts or ():
+        if not os.path.exists(os.path.expanduser(file)):
+            raise InputError(f"there is no file {file}")
 
 
 def refuse_seed(seed: int, because: str) -> None:

@@ -18,7 +18,6 @@ from gpt2np.cli.shell import (
     threads_option,
 )
 from gpt2np.findings.layout import Section, Table, as_text
-from gpt2np.run_files import verified_run
 
 PROMPTS_SHOWN = 5
 FAULTS_SHOWN = 30
@@ -51,8 +50,6 @@ def prompts(
     require_one_source(prompts, task)
     if task is None:
         refuse_seed(seed, "a file's prompts are not drawn at random")
-    for given in (prompts, reference):
-        verified_run(given)
     tokenizer = gpt2np.load_tokenizer(model)
     source = prompt_source(prompts, task, samples, seed, tokenizer)
     found, references = read_with_references(

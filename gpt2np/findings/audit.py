@@ -8,6 +8,7 @@ from gpt2np.findings.common import (
     circuit_subject,
     estimate,
     label,
+    listed,
     number,
     overall,
     plural,
@@ -18,13 +19,14 @@ from gpt2np.findings.comparison import comparison_lines, comparison_sections
 from gpt2np.findings.faithfulness import faithfulness_sections, group_name, worst_sections
 from gpt2np.findings.layout import Block, Section, Table
 from gpt2np.findings.published import agreement, published_sections
-from gpt2np.findings.verdict import PICKED, class_knockouts, knockout_name, verdict_blocks, verdict_table
+from gpt2np.findings.verdict import PICKED, class_knockouts, knocked_out, knockout_name, verdict_blocks
 from gpt2np.results.data import ResultData
+from gpt2np.results.intervals import by_file
 from gpt2np.results.summary import Completeness, TrialHeading
-from gpt2np.results.verdict import FEWEST_RIVALS, in_trial, node_outcome, unpatched_edges
+from gpt2np.results.verdict import FEWEST_RIVALS, empty_residual, unpatched_members, weakest_first
 
 MOST_SUBSETS_TABLED = 8
-MOST_EDGES_NAMED = 40
+MOST_MEMBERS_LISTED = 2000
 
 
 def left_out_of_completeness(result: ResultData) -> str:
@@ -33,33 +35,63 @@ def left_out_of_completeness(result: ResultData) -> str:
     if all(record["exhaustive"] for record in records):
         return "Every subset of the circuit was knocked out."
     sentences = ["Only some subsets were knocked out, so the largest gap is a lower bound."]
-    if "edges" in result.summary:
-        sentences.append(f"Single nodes and edges were picked {_picked_by(result)}, and then patched on all.")
     classes = class_knockouts(result)
     tried = set.intersection(*({each["knockout"] for each in record["knockouts"]} for record in records))
     if missing := [repr(name) for knockout, name in classes.items() if knockout not in tried]:
         sentences.append(f"The budget left out these classes: {abridge(missing, 40)}.")
     elif classes:
         sentences.append("No class was left out.")
-    if unsearched := [r for r in records if not any(each["how"] == "greedy" for each in r["knockouts"])]:
-        sentences.append(f"There was no greedy search {under(result, unsearched)}.")
     return " ".join(sentences)
 
 
-def _picked_by(result: ResultData) -> str:
-    if prompts := result.settings["gradient_prompts"]:
-        return f"by gradients on {plural(prompts, 'prompt')}"
-    return "at random, since this metric has no gradient"
-
-
-def left_out_of_minimality(result: ResultData, trial: TrialHeading) -> str:
-    if not (unpatched := unpatched_edges(result, trial)):
-        return ""
-    return (
-        f" These members were picked {_picked_by(result)}, and then patched on all. One that is not needed "
-        f"refutes minimality. They say nothing of the other {plural(unpatched, 'edge')}, and are no fair "
-        "sample of them; --members patches more."
+def _thresholds(result: ResultData) -> Section:
+    shares = {test: f"{100 * share:.3g}%" for test, share in result.settings["thresholds"].items()}
+    scales = [
+        f"{number(empty_residual(result, record))} {under(result, [record])}"
+        for record in overall(result.summary["faithfulness"])
+    ]
+    note = (
+        f"The limits are {shares['faithful']} (faithful), {shares['complete']} (complete) and "
+        f"{shares['minimal']} (minimal) of the empty circuit's mean error, which is {listed(scales)}. To be "
+        f"better than chance is to beat {shares['chance']} of the random circuits, prompt by prompt. A test "
+        "is undecided where its interval spans its limit. Faithfulness and completeness decide the claim; "
+        "the other two tests only qualify it."
     )
+    return Section("The verdict's limits", [note], detail=True)
+
+
+def _files(result: ResultData) -> Iterator[Section]:
+    rows = [
+        [
+            label(str(record["group"])),
+            own.metric.name,
+            f"{record['prompts']:,}",
+            number(record["systems"]["full"]["F"]),
+            estimate(record["R"], record["intervals"]["R"]),
+            number(record["threshold"]),
+            record["faithful"],
+            estimate(record["effect"], record["intervals"]["effect"]),
+        ]
+        for record, own in by_file(result)
+    ]
+    if rows:
+        header = [
+            "file",
+            "metric",
+            "prompts",
+            "model",
+            "circuit's error",
+            "limit",
+            "faithful",
+            "losing the circuit",
+        ]
+        note = (
+            "The first file decides the claim. The last column is the change in the model's mean score when "
+            "the circuit is ablated. Each file has a limit and intervals of its own."
+        )
+        yield Section(
+            f"Each file of prompts, {under(result, [result.summary['claim']])}", [Table(header, rows), note]
+        )
 
 
 def _largest_gaps(result: ResultData, records: list[Completeness]) -> Table:
@@ -101,10 +133,14 @@ def _named_gaps(result: ResultData) -> Table:
 
 
 def _largest_sets(result: ResultData) -> Iterator[str]:
-    """The edges of each largest gap that goes by a number."""
-    for name in dict.fromkeys(record["largest"] for record in result.summary["completeness"]):
-        if name.startswith("set-"):
-            yield f"{name} is {abridge(result.edges(name).names(), MOST_EDGES_NAMED)}."
+    """The members of each largest gap that the table gives only by their number."""
+    for record in overall(result.summary["completeness"]):
+        members = knocked_out(result, record["largest"])
+        if len(members) > 3 and record["largest"] not in class_knockouts(result):
+            yield (
+                f"The largest gap {under(result, [record])} knocks out "
+                f"{abridge(members, MOST_MEMBERS_LISTED)}."
+            )
 
 
 def _completeness(result: ResultData) -> Section:
@@ -118,27 +154,45 @@ def _completeness(result: ResultData) -> Section:
     return Section("Completeness: do they still agree after the same knockout?", blocks, detail=True)
 
 
+def member_table(result: ResultData, trial: TrialHeading) -> Table:
+    members = weakest_first(result, trial)
+    rows = [
+        [
+            member["node"],
+            "no path" if member["idle"] else {"holds": "needed"}.get(member["outcome"], member["outcome"]),
+            estimate(member["alone"], member["intervals"]["alone"]),
+            estimate(member["effect"], member["intervals"]["effect"]),
+            knockout_name(result, member["knockout"], 8),
+            label(member["class"]),
+        ]
+        for member in members
+    ]
+    header = [
+        "member",
+        "outcome",
+        "effect alone",
+        "size of its largest effect",
+        "after knocking out",
+        "class",
+    ]
+    columns = len(header) - all(member["class"] == member["node"] for member in members)
+    return Table(header[:columns], [row[:columns] for row in rows])
+
+
 def _minimality(result: ResultData) -> Iterator[Section]:
     for verdict in (each for each in result.summary["verdict"] if each["test"] == "minimal"):
-        records = sorted(in_trial(result.summary["minimality"], verdict), key=lambda record: record["effect"])
-        classed = any(record["class"] != record["node"] for record in records)
-        rows = []
-        for record in records:
-            row = [record["node"], estimate(record["alone"], record["intervals"]["alone"])]
-            if classed:
-                row.append(estimate(record["without_class"], record["intervals"]["without_class"]))
-                row.append(label(record["class"]))
-            threshold = verdict["threshold"]
-            rows.append([*row, "undecided" if threshold is None else node_outcome(record, threshold)])
-        header = ["knocking out", "changes the circuit's score by"]
-        if classed:
-            header += ["once the rest of its class is out", "class"]
-        note = f"The weakest come first. A change of {number(verdict['threshold'])} either way is needed."
-        if classed:
-            note += " The larger of the two counts, and being picked, is biased upward."
-        note += left_out_of_minimality(result, verdict)
+        note = (
+            "An effect is the change in the circuit's mean score when it loses the member. The weakest come "
+            "first. A member is needed if some knockout gives it an effect of "
+            f"{number(verdict['threshold'])} either way. Each largest effect was {PICKED}."
+        )
+        if unpatched := unpatched_members(result, verdict):
+            note += (
+                f" These members were estimated to matter least, and say nothing of the other {unpatched:,}; "
+                "--members tests more."
+            )
         title = f"Minimality {under(result, [verdict])}: is each member needed?"
-        yield Section(title, [note, Table([*header, "outcome"], rows)], detail=True)
+        yield Section(title, [note, member_table(result, verdict)], detail=True)
 
 
 def _random(result: ResultData) -> Iterator[Section]:
@@ -191,8 +245,9 @@ def subject(result: ResultData) -> list[str]:
 
 
 def sections(result: ResultData) -> Iterator[Section]:
-    yield verdict_table(result)
+    yield _thresholds(result)
     yield from faithfulness_sections(result)
+    yield from _files(result)
     yield from worst_sections(result)
     yield from comparison_sections(result)
     if "completeness" in result.summary:

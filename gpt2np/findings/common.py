@@ -10,7 +10,7 @@ from gpt2np.findings.positions import position_key
 from gpt2np.prompts.understood import Reading
 from gpt2np.results.data import Record, ResultData
 from gpt2np.results.summary import Control, EdgeSummary, GroupHeading, Interval, ScopeRecord, TrialHeading
-from gpt2np.results.units import FEWEST_UNITS, PROMPT
+from gpt2np.results.units import FEWEST_UNITS, PROMPT, templates_of
 
 UNIT_NAMES = {"z": "head", "mlp": "MLP"}
 SYSTEM_NAMES = {
@@ -22,8 +22,8 @@ SYSTEM_NAMES = {
 }
 LEFT_OUT = {"resample": "Nothing is resampled", "mean": "No mean is taken"}
 EDGE_KEY = (
-    "L2H1->L3H0.q is the edge into the query of L3H0, and L2H1->* is all that L2H1 sends in the circuit. "
-    "A connected edge lies on a path from EMB to LOGITS."
+    "L2H1->L3H0.q is the edge from L2H1 into the query of L3H0. A connected edge lies on a path from EMB to "
+    "LOGITS."
 )
 Grouped = TypeVar("Grouped", bound=GroupHeading)
 
@@ -42,12 +42,12 @@ class Findings(Protocol):
     def limits(self, result: ResultData) -> list[str]: ...
 
 
-def number(value: float | int | str | None) -> str:
+def number(value: float | int | str | None, digits: int = 3) -> str:
     if value is None:
         return "-"
     if not isinstance(value, float):
         return str(value)
-    return f"{value:.1e}" if 0 < abs(value) < 5e-4 else f"{value + 0.0:.3f}"
+    return f"{value:.{digits - 2}e}" if 0 < abs(value) < 5e-4 else f"{value + 0.0:.{digits}f}"
 
 
 def percent(share: float | None) -> str:
@@ -145,8 +145,11 @@ def edge_count(edges: EdgeSummary) -> str:
 def circuit_size(result: ResultData) -> str:
     if "edges" in result.summary:
         return edge_count(result.summary["edges"])
-    counts = Counter(UNIT_NAMES[entry["site"]] for entry in result.summary["circuit"])
-    return " and ".join(plural(count, unit) for unit, count in counts.items()) or "no nodes"
+    entries = result.summary["circuit"]
+    site_of_unit = {entry["node"].partition("@")[0]: entry["site"] for entry in entries}
+    counts = Counter(UNIT_NAMES[site] for site in site_of_unit.values())
+    size = " and ".join(plural(count, unit) for unit, count in counts.items()) or "no nodes"
+    return size if len(site_of_unit) == len(entries) else f"{size}, at {len(entries):,} positions in all"
 
 
 def _scope_note(scope: ScopeRecord) -> str:
@@ -173,7 +176,7 @@ def circuit_subject(result: ResultData) -> list[str]:
     return [
         f"Circuit: {circuit_size(result)}. Replacement: {replacements}.",
         *map(_scope_note, result.summary["scopes"]),
-        *result.settings.get("notices", ()),
+        *(() if "claim" in result.summary else result.settings.get("notices", ())),  # or the verdict has them
     ]
 
 
@@ -252,7 +255,12 @@ def interval_note(
     nouns = {PROMPT: "distinct prompt", "template": "template"}
     units = plural(count, nouns[unit]) if unit in nouns else f"{plural(count, 'value')} of {unit!r}"
     if count >= FEWEST_UNITS:
-        return f"{shown_as} 95% intervals, which take the {units} as independent units."
+        note = f"{shown_as} 95% intervals, which take the {units} as independent units"
+        templates = len(templates_of(result.prompts))
+        if unit == PROMPT and 0 < templates < FEWEST_UNITS:
+            covered = "this template" if templates == 1 else f"these {templates} templates"
+            return f"{note}, so they cover only {covered}."
+        return f"{note}."
     why = "" if unit == PROMPT else ", and prompts that share one are not independent"
     return f"There are no intervals: they need {FEWEST_UNITS} units, but {whose} have {units}{why}."
 

@@ -101,8 +101,7 @@ def comparison_lines(result: ResultData) -> Iterator[str]:
         findings: dict[str, list[Comparison]] = {}
         faithful: dict[str, list[Comparison]] = {}
         for record in _records(result, other):
-            difference = record["differences"]["R"] or 0.0
-            low, high = record["difference_intervals"]["R"] or (difference, difference)
+            low, high = record["difference_intervals"]["R"] or (0, 0)
             if high < 0:
                 finding = f"{name} is nearer the model than A"
             elif low > 0:

@@ -16,6 +16,7 @@ from gpt2np.findings.common import (
 )
 from gpt2np.findings.layout import Block, Section, Table
 from gpt2np.results.data import ResultData
+from gpt2np.results.intervals import by_column
 from gpt2np.results.summary import Faithfulness, Heading, System
 
 BRIEF_GROUPS, BRIEF_PROMPTS = 8, 3  # rows
@@ -79,7 +80,7 @@ def faithfulness_legend(result: ResultData, records: Sequence[Faithfulness]) -> 
 
 
 def _by_column(result: ResultData, column: str) -> Section:
-    records = [record for record in result.summary["faithfulness"] if record["by"] == column]
+    records = [record for record in by_column(result) if record["by"] == column]
     rows = [
         [
             label(str(record["group"])),
@@ -100,7 +101,7 @@ def _by_column(result: ResultData, column: str) -> Section:
 
 
 def faithfulness_sections(result: ResultData) -> Iterator[Section]:
-    records = result.summary["faithfulness"]
+    records = by_column(result)
     whole = overall(records)
     names = [trial_name(result, record) for record in whole]
     blocks: list[Block] = []

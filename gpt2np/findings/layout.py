@@ -22,21 +22,48 @@ class Table(NamedTuple):
 
 
 class Ruling(NamedTuple):
-    """One line of a verdict."""
+    """One test under one replacement. A test that was not run has neither figure nor limit."""
 
-    test: str
     outcome: str  # a few words of ours, never the user's
-    reason: str
+    figure: str = ""
+    limit: str = ""
+
+
+class GridRow(NamedTuple):
+    test: str
+    figure_name: str
+    rulings: Sequence[Ruling]
+
+
+class Grid(NamedTuple):
+    """A verdict's tests by replacement."""
+
+    header: Sequence[str]
+    rows: Sequence[GridRow]
+
+    def as_table(self) -> Table:
+        lines = []
+        for test, figure_name, rulings in self.rows:
+            outcomes = (
+                f"{each.outcome.upper()} ({each.limit})" if each.limit else each.outcome for each in rulings
+            )
+            lines.append([test, *outcomes])
+            if any(each.figure for each in rulings):
+                lines.append([f"  {figure_name}", *(each.figure for each in rulings)])
+        return Table(self.header, lines)
+
+
+class Conclusion(NamedTuple):
+    """A sentence whose first words a page sets large."""
+
+    lead: str
+    rest: str
 
     def __str__(self) -> str:
-        return f"{self.test}: {self.outcome.upper()}. {self.reason}".rstrip()
+        return f"{self.lead} {self.rest}"
 
 
-class Conclusion(str):
-    """A sentence that a page sets large."""
-
-
-Block = str | Table | Ruling
+Block = str | Table | Grid | Conclusion
 
 
 class Section(NamedTuple):
@@ -84,34 +111,52 @@ def as_text(sections: Iterable[Section]) -> str:
     for title, blocks, _ in sections:
         lines.append(printable(title))
         for index, block in enumerate(blocks):
-            if isinstance(block, Table):
+            if isinstance(block, Grid):
+                lines += ["", *_table_lines(block.as_table()), ""]
+            elif isinstance(block, Table):
                 if index > 0 and isinstance(blocks[index - 1], Table):
                     lines.append("")
                 lines += _table_lines(block)
             else:
+                text = printable(str(block))
                 lines += textwrap.wrap(
-                    printable(str(block)),
-                    WIDTH,
-                    initial_indent="  ",
-                    subsequent_indent="    " if isinstance(block, Ruling) else "  ",
-                    break_on_hyphens=False,
+                    text, WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
                 )
         lines.append("")
-    return "\n".join(lines).rstrip()
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip()
 
 
 def _escaped(text: str) -> str:
     return html.escape(printable(text))
 
 
+def _grid_html(grid: Grid) -> str:
+    def cell(ruling: Ruling) -> str:
+        outcome, figure, limit = map(_escaped, ruling)
+        return (
+            "<td><strong "
+            f'data-outcome="{outcome}">{outcome}</strong><br>{figure}<br><small>{limit}</small></td>'
+        )
+
+    head = "".join(f"<th>{_escaped(name)}</th>" for name in grid.header)
+    body = "".join(
+        f'<tr><th scope="row">{_escaped(test)}<br><small>{_escaped(name)}</small></th>'
+        f"{''.join(map(cell, rulings))}</tr>"
+        for test, name, rulings in grid.rows
+    )
+    return (
+        '<div class="table" tabindex="0"><table '
+        f'class="grid"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    )
+
+
 def block_html(block: Block) -> str:
-    if isinstance(block, Ruling):
-        test, outcome, reason = map(_escaped, block)
-        heading = f'<strong>{test}: <span data-outcome="{outcome}">{outcome}</span>.</strong>'
-        return f'<p class="ruling">{heading} {reason}</p>'
+    if isinstance(block, Grid):
+        return _grid_html(block)
+    if isinstance(block, Conclusion):
+        return f'<p class="conclusion"><strong>{_escaped(block.lead)}</strong> {_escaped(block.rest)}</p>'
     if isinstance(block, str):
-        look = ' class="conclusion"' if isinstance(block, Conclusion) else ""
-        return f"<p{look}>{_escaped(block)}</p>"
+        return f"<p>{_escaped(block)}</p>"
     looks = []
     for index, numeric in enumerate(block.numeric):
         long = any(len(row[index]) > LONG_CELL for row in block.rows)

@@ -1,232 +1,228 @@
-"""The verdict in words: the claim, what became of it, and a line for each test."""
+"""The verdict in words: one sentence, the grid, and then what a reader needs to know to act on them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
-from gpt2np.errors import abridge
 from gpt2np.findings.common import (
-    bounds,
     circuit_size,
     estimate,
     interval_note,
+    label,
     listed,
     number,
     overall,
+    percent,
     plural,
-    trial_name,
     under,
 )
-from gpt2np.findings.layout import Block, Conclusion, Ruling, Section, Table
+from gpt2np.findings.grid import grids
+from gpt2np.findings.layout import Block, Conclusion
 from gpt2np.results.data import ResultData
-from gpt2np.results.summary import Verdict
+from gpt2np.results.folder import KNOCKOUT_FILE
+from gpt2np.results.summary import Faithfulness, TrialHeading, Verdict
 from gpt2np.results.units import FEWEST_UNITS
 from gpt2np.results.verdict import (
-    FEWEST_RIVALS,
-    TESTS,
+    DECIDING,
+    circuit_members,
     empty_residual,
     in_trial,
-    node_outcome,
-    rival_residuals,
-    unpatched_edges,
+    unpatched_members,
+    weakest_first,
 )
 
 MOST_NODES_NAMED = 6
-FIGURES = {
-    "faithful": "mean error per prompt (R)",
-    "complete": "largest gap found (G)",
-    "minimal": "weakest member's effect",
-    "better than chance": "mean error per prompt (R)",
-}
+MOST_KNOCKED_OUT_NAMED = 12
+SLIGHT = 0.02  # of the gap that is allowed
 PICKED = "picked as the largest, so biased upward"
+STANDING = {
+    ("faithful", "holds"): "faithful",
+    ("faithful", "fails"): "not faithful",
+    ("faithful", "undecided"): "faithfulness undecided",
+    ("complete", "holds"): "complete",
+    ("complete", "fails"): "not complete",
+    ("complete", "undecided"): "completeness undecided",
+    ("complete", "not refuted"): "completeness not refuted",
+}
 
 
 def class_knockouts(result: ResultData) -> dict[str, str]:
-    """Each class's name, by the knockout that takes it out. A node with no class is its own."""
+    """Each class's name, by the knockout that takes it out."""
     if "classes" in result.summary:
         return {each["knockout"]: each["name"] for each in result.summary["classes"]}
     classes: dict[str, list[str]] = {}
     for entry in result.summary["circuit"]:
-        classes.setdefault(entry["class"], []).append(entry["node"])
+        if entry["class"] != entry["node"]:
+            classes.setdefault(entry["class"], []).append(entry["node"])
     return {" ".join(nodes): name for name, nodes in classes.items()}
 
 
+def knocked_out(result: ResultData, knockout: str) -> list[str]:
+    """The members of a knockout, from its name in the rows."""
+    return result.edges(knockout).names() if "edges" in result.summary else knockout.split()
+
+
 def knockout_name(result: ResultData, knockout: str, most: int = 3) -> str:
-    """A class by its name, and anything else by its members."""
-    if (name := class_knockouts(result).get(knockout, knockout)) != knockout:
+    """A class by its name, a few members by theirs, and more by their number."""
+    if (name := class_knockouts(result).get(knockout)) is not None:
         return f"the class {name!r}"
-    if knockout in result.summary.get("edge_sets", ()):
-        return f"{knockout} ({plural(len(result.edges(knockout)), 'edge')})"
-    return abridge(knockout.split(), most) or "nothing"
+    members = knocked_out(result, knockout)
+    if len(members) > most:
+        return plural(len(members), "edge" if "edges" in result.summary else "member")
+    return listed(members) if members else "nothing"
 
 
-def _claim(result: ResultData) -> str:
-    nodes, size = [entry["node"] for entry in result.summary["circuit"]], circuit_size(result)
-    named = f" ({', '.join(nodes)})" if 0 < len(nodes) <= MOST_NODES_NAMED else ""
-    task = f"the model's scores ({result.metric.words})"
-    if "about" in result.summary:
-        task = result.summary["about"]["task"]
-    elif file := result.info["input"]["file"]:
-        task += f" on {file}"
-    subject = f"circuit A, of {size}{named}," if "others" in result.summary else f"a circuit of {size}{named}"
-    return f"The claim is that {subject} explains {task}."
+def _verdicts(result: ResultData, trial: TrialHeading) -> dict[str, Verdict]:
+    return {verdict["test"]: verdict for verdict in in_trial(result.summary["verdict"], trial)}
 
 
-def _loss_without_it(result: ResultData) -> str | None:
-    """Where the model loses more without the circuit than a faithful circuit may err by."""
-    losses = {}
-    for verdict in (each for each in result.summary["verdict"] if each["test"] == "faithful"):
-        systems = overall(in_trial(result.summary["faithfulness"], verdict))[0]["systems"]
-        before, after = systems["full"]["F"], systems["without_circuit"]["F"]
-        loss = before - after if result.metric.higher_is_better else after - before
-        if verdict["threshold"] is not None and loss > verdict["threshold"]:
-            losses[loss] = (
-                f"Without the circuit, the model's mean score goes from {number(before)} to {number(after)} "
-                f"({under(result, [verdict])})."
-            )
-    return losses[max(losses)] if losses else None
+def _figures(result: ResultData) -> Faithfulness:
+    return overall(in_trial(result.summary["faithfulness"], result.summary["claim"]))[0]
 
 
-def _conclusion(result: ResultData) -> str:
-    """What follows "The claim"."""
-    outcomes: dict[str, set[str]] = {}
-    for verdict in result.summary["verdict"]:
-        outcomes.setdefault(verdict["test"], set()).add(verdict["outcome"])
-    failed = [test for test, found in outcomes.items() if found == {"fails"}]
-    if "faithful" in failed or "complete" in failed:
-        what = "does not explain the behaviour" if "faithful" in failed else "is not the whole explanation"
-        matters = "matters, but " if _loss_without_it(result) else ""
-        return f"fails: the circuit {matters}{what}."
-    if failed:
-        return f"fails in part: the circuit is not {', and not '.join(failed)}."
-    if any("fails" in found for found in outcomes.values()):
-        return f"depends on the {_what_varies(result)}: it fails a test under some, and not under others."
-    if any("undecided" in found for found in outcomes.values()):
-        return "is undecided: it fails no test, but has not passed them all."
-    return "passes every test that was run."
+def _what_the_empty_circuit_keeps(result: ResultData) -> str:
+    systems, words = _figures(result)["systems"], result.metric.words
+    model, empty = systems["full"]["F"], systems["empty"]["F"]
+    if not empty_residual(result, result.summary["claim"]):
+        return "scores just as the model does, so there is nothing to explain"
+    kept = f"has a mean {words} of {number(empty)} against the model's {number(model)}"
+    if _figures(result)["ratio"] is not None and 0 <= empty / model <= 1:
+        kept = f"keeps {percent(empty / model)} of the model's {words}"
+    right = systems["empty"]["top1"] if systems["empty"]["wins"] is None else systems["empty"]["wins"]
+    return kept if right is None else f"{kept} and gets {right:,} of {len(result.prompts):,} prompts right"
 
 
-def _what_varies(result: ResultData) -> str:
-    names = [name for name in ("replacement", "scope") if len(result.settings[f"{name}s"]) > 1]
-    return " and ".join(names)
-
-
-def _weak_members(result: ResultData, verdict: Verdict) -> str:
-    nodes = in_trial(result.summary["minimality"], verdict)
-    outcomes = [node_outcome(node, verdict["threshold"] or 0) for node in nodes]
-    counts = [
-        f"{outcomes.count(outcome)} {words}"
-        for outcome, words in (("fails", "below it"), ("undecided", "undecided"))
-        if outcome in outcomes
+def claim_sentence(result: ResultData) -> Conclusion:
+    claim, verdicts = result.summary["claim"], _verdicts(result, result.summary["claim"])
+    standing = [
+        STANDING[test, verdicts[test]["outcome"]] if test in verdicts else "completeness not tested"
+        for test in DECIDING
     ]
-    tally = f" Of {len(nodes)} tested: {', '.join(counts)}." if counts else ""
-    if unpatched := unpatched_edges(result, verdict):
-        tally += f" Nothing is known of the {plural(unpatched, 'edge')} not patched singly."
-    return tally
+    nodes = [entry["node"] for entry in result.summary["circuit"]]
+    circuit = f"{'circuit A,' if 'others' in result.summary else 'a circuit'} of {circuit_size(result)}"
+    if 0 < len(nodes) <= MOST_NODES_NAMED:
+        circuit += f" ({', '.join(nodes)})"
+    if "about" in result.summary:
+        circuit += f" as an account of {result.summary['about']['task']}"
+    outcome = "is undecided" if claim["outcome"] == "undecided" else claim["outcome"]
+    return Conclusion(
+        f"The claim {outcome} ({'; '.join(standing)})",
+        f"for {circuit}, under {claim['replace']} ablation in the scope {label(claim['scope'], 80)!r}, where "
+        f"the empty circuit {_what_the_empty_circuit_keeps(result)}.",
+    )
 
 
-def _reason(result: ResultData, verdict: Verdict) -> str:
-    """The deciding figure, its interval and its threshold, to follow "Under zero, "."""
-    test, figure = verdict["test"], estimate(verdict["figure"], verdict["interval"])
-    threshold = number(verdict["threshold"])
-    if not empty_residual(result, verdict):
-        return "even the empty circuit scores as the model does, so there is nothing to explain."
-    if test == "faithful":
-        return f"its mean error per prompt (R) is {figure}; the most allowed is {threshold}."
-    if test == "complete":
-        return (
-            f"knocking out {knockout_name(result, verdict['at'] or '')} leaves it and the model {figure} "
-            f"apart (G; {PICKED}); the most allowed is {threshold}."
+def _notices(result: ResultData) -> Iterator[str]:
+    yield from result.settings.get("notices", ())
+    if chosen_on := result.settings.get("chosen_on"):
+        yield (
+            f"The circuit was chosen on {chosen_on:,} of these {len(result.prompts):,} prompts, so the "
+            "figures flatter it. Audit it on new prompts."
         )
-    if test == "minimal":
-        weakest = "the weakest member tested" if unpatched_edges(result, verdict) else "its weakest member"
-        return (
-            f"knocking out {weakest}, {verdict['at']}, changes its mean score by {figure}; the "
-            f"least needed is {threshold}.{_weak_members(result, verdict)}"
+
+
+def _the_gap(result: ResultData) -> Iterator[str]:
+    verdict = _verdicts(result, result.summary["claim"]).get("complete")
+    if verdict is None or verdict["threshold"] is None:
+        return
+    (record,) = overall(in_trial(result.summary["completeness"], verdict))
+    gap = next(each for each in record["knockouts"] if each["knockout"] == verdict["at"])
+    what = knockout_name(result, gap["knockout"], MOST_KNOCKED_OUT_NAMED)
+    if KNOCKOUT_FILE in result.extras and len(knocked_out(result, gap["knockout"])) > MOST_KNOCKED_OUT_NAMED:
+        what += f" (listed in {KNOCKOUT_FILE})"
+    opening = f"After knocking out {what}" if gap["knockout"] else "With nothing knocked out"
+    sentences = [f"{opening}, the model scores {number(gap['full'])} and the circuit {number(gap['kept'])}."]
+    if record["exhaustive"]:
+        sentences.append(
+            "Every subset was tried, and this gap was picked as the worst, so it is biased upward."
         )
-    rivals = rival_residuals(result, verdict)
-    beaten = sum(verdict["figure"] < R for R in rivals)
-    standing = f"its error of {figure} beats {beaten} of {plural(len(rivals), 'distinct random circuit')}"
-    if verdict["threshold"] is None:
-        standing = standing if rivals else "it has no random circuit to beat"
-        return f"{standing}; that is too few rivals, as {FEWEST_RIVALS} are needed."
-    share = result.settings["thresholds"]["chance"]
-    return f"{standing}; to beat {100 * share:g}% it must be below {threshold}."
-
-
-def _shortfall(verdict: Verdict) -> float:
-    """How far the figure is on the wrong side, relative to its threshold."""
-    if not verdict["threshold"]:
-        return 0.0
-    excess = verdict["figure"] / verdict["threshold"] - 1
-    return -excess if verdict["test"] == "minimal" else excess
-
-
-def _ruling(result: ResultData, test: str, verdicts: Sequence[Verdict]) -> Ruling:
-    if not verdicts:
-        return Ruling(test.capitalize(), "not tested", "")
-    trials: dict[str, list[Verdict]] = {}
-    for verdict in verdicts:
-        trials.setdefault(verdict["outcome"], []).append(verdict)
-    # The worst outcome is shown. Among failures it is the mildest that decides, and otherwise the closest.
-    worst = next(outcome for outcome in ("fails", "undecided", "not refuted", "holds") if outcome in trials)
-    pick = min if worst == "fails" else max
-    deciding = pick(trials[worst], key=_shortfall)
-    where, reason = under(result, [deciding]).replace("under", "Under", 1), _reason(result, deciding)
-    if len(trials) > 1:
-        each = "; ".join(f"{outcome} {under(result, found)}" for outcome, found in trials.items())
-        varies = _what_varies(result).replace(" and ", "s and ")
-        return Ruling(
-            test.capitalize(), f"{varies}s disagree", f"{each[0].upper()}{each[1:]}. {where}, {reason}"
+    else:
+        sentences.append(
+            "Picked as the worst found, this gap is biased upward; yet it is only a lower bound on the "
+            "largest, since a search can miss a knockout."
         )
-    if len(verdicts) > 1:
-        where += f" (the {'mildest' if worst == 'fails' else 'worst'} of {len(verdicts)}, which agree)"
-    return Ruling(test.capitalize(), worst, f"{where}, {reason}")
+        if result.metric.gradient is None:
+            sentences.append("This metric has no gradient, so the search chose at random, and is far weaker.")
+    yield " ".join(sentences)
+
+
+def _what_is_missing(result: ResultData) -> Iterator[str]:
+    if not (missing := result.summary.get("missing")) or not missing["parts"]:
+        return
+    parts = sorted(missing["parts"], key=lambda part: -abs(part["effect"]))
+    effects = ", ".join(f"{part['part']} by {estimate(part['effect'], part['interval'])}" for part in parts)
+    when = "under that knockout" if missing["knockout"] else "with nothing knocked out"
+    found = "the model relies on parts outside the circuit. Ablating one of them changes its mean score"
+    if abs(parts[0]["effect"]) < SLIGHT * (_verdicts(result, missing)["complete"]["threshold"] or 0):
+        found = (
+            "no single part outside the circuit was found to matter much. These change the model's score most"
+        )
+    yield f"What is missing: {when}, {found}: {effects}."
+
+
+def _the_members(result: ResultData) -> Iterator[str]:
+    verdict = _verdicts(result, result.summary["claim"]).get("minimal")
+    if verdict is None or verdict["threshold"] is None or verdict["outcome"] == "holds":
+        return
+    if result.settings.get("written_as") == 2:  # its outcome came from another rule than its members' do
+        yield f"The weakest member tested is {verdict['at']}."
+        return
+    members = weakest_first(result, verdict)
+    counts = []
+    for words, is_one in (
+        ("shown to be needed", lambda member: member["outcome"] == "holds"),
+        ("with no path by which to matter", lambda member: member["idle"]),
+        ("not needed under any knockout", lambda member: member["outcome"] == "fails" and not member["idle"]),
+        ("undecided", lambda member: member["outcome"] == "undecided"),
+        ("not shown to be needed by the knockouts tried", lambda member: member["outcome"] == "not shown"),
+    ):
+        if count := sum(map(is_one, members)):
+            counts.append(f"{count:,} {words}")
+    if unpatched := unpatched_members(result, verdict):
+        counts.append(f"{unpatched:,} not tested (--members tests more)")
+    weakest = "weakest tested" if unpatched else "weakest"
+    yield (
+        f"Of {plural(circuit_members(result), 'member')}: {'; '.join(counts)}. The {weakest} is "
+        f"{verdict['at']}."
+    )
+
+
+def _other_conclusions(result: ResultData) -> Iterator[str]:
+    """Where another replacement or scope decides a test that the claim's does not decide in that way."""
+    claimed = _verdicts(result, result.summary["claim"])
+    elsewhere: dict[str, list[Verdict]] = {}
+    for verdict in result.summary["verdict"]:
+        if verdict["test"] in DECIDING and verdict["outcome"] != "undecided":
+            ours = claimed[verdict["test"]]["outcome"]
+            if ours == "undecided" or (ours == "fails") != (verdict["outcome"] == "fails"):
+                elsewhere.setdefault(STANDING[verdict["test"], verdict["outcome"]], []).append(verdict)
+    if elsewhere:
+        found = "; ".join(f"{standing} {under(result, trials)}" for standing, trials in elsewhere.items())
+        yield f"Another claim would conclude otherwise: {found}."
 
 
 def _small_print(result: ResultData) -> str:
-    notes = [loss] if (loss := _loss_without_it(result)) else []
-    notes.append(interval_note(result))
-    unproved = {
-        verdict["test"] for verdict in result.summary["verdict"] if verdict["outcome"] == "not refuted"
-    }
-    if "complete" in unproved:
-        notes.append("Short of trying every subset, completeness can be refuted but never proved.")
-    if "minimal" in unproved:
-        notes.append("Short of patching every edge (--members), minimality can be refuted but never proved.")
+    systems = _figures(result)["systems"]
+    before, after = (number(systems[system]["F"]) for system in ("full", "without_circuit"))
+    notes = [
+        f"Ablating the circuit takes the model's mean score from {before} to {after}.",
+        interval_note(result),
+    ]
+    if result.settings.get("written_as") == 2:
+        notes.append(
+            "This run is of format 2: its outcomes are those that it recorded, by the rules of its day."
+        )
+    elif result.summary["units"]["count"] < FEWEST_UNITS:
+        notes.append("Without an interval a figure can fail a test, but cannot pass one.")
     return " ".join(notes)
 
 
 def verdict_blocks(result: ResultData) -> list[Block]:
-    verdicts = result.summary["verdict"]
-    rulings = [_ruling(result, test, [each for each in verdicts if each["test"] == test]) for test in TESTS]
-    opening = (
-        "The claim" if result.summary["units"]["count"] >= FEWEST_UNITS else "On these prompts, the claim"
-    )
-    return [_claim(result), Conclusion(f"{opening} {_conclusion(result)}"), *rulings, _small_print(result)]
-
-
-def verdict_table(result: ResultData) -> Section:
-    rows = [
-        [
-            verdict["test"],
-            trial_name(result, verdict),
-            verdict["outcome"],
-            FIGURES[verdict["test"]],
-            number(verdict["figure"]),
-            bounds(verdict["interval"]),
-            number(verdict["threshold"]),
-        ]
-        for verdict in result.summary["verdict"]
+    return [
+        claim_sentence(result),
+        *_notices(result),
+        *grids(result),
+        *_the_gap(result),
+        *_what_is_missing(result),
+        *_the_members(result),
+        *_other_conclusions(result),
+        _small_print(result),
     ]
-    shares = {test: f"{100 * share:g}%" for test, share in result.settings["thresholds"].items()}
-    scales = [
-        f"{number(empty_residual(result, record))} {under(result, [record])}"
-        for record in overall(result.summary["faithfulness"])
-    ]
-    note = (
-        f"The thresholds are {shares['faithful']} (faithful), {shares['complete']} (complete) and "
-        f"{shares['minimal']} (minimal) of the empty circuit's error, which is {listed(scales)}. To be "
-        f"better than chance is to beat {shares['chance']} of the random circuits. A test is undecided where "
-        f"its interval spans its threshold. A largest gap was {PICKED}, and so is its interval."
-    )
-    header = ["test", "under", "outcome", "deciding figure", "value", "95% interval", "threshold"]
-    return Section("Each test under each replacement", [Table(header, rows), note], detail=True)

@@ -9,17 +9,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpt2np.arguments import describe, flag, list_of
+from gpt2np.checkpoint.config import Config
+from gpt2np.circuits.circuit import Circuit, EdgeCircuit
+from gpt2np.circuits.edge_text import EdgeScope, is_edge_scope, parse_edge_scope
 from gpt2np.circuits.edges import Edges
-from gpt2np.circuits.nodes import Node, Nodes, parse_nodes, spell
+from gpt2np.circuits.made import REPLACEMENTS
+from gpt2np.circuits.nodes import Node, Nodes, Scope, parse_nodes, spell
 from gpt2np.errors import InputError
 from gpt2np.model.assign import How
 from gpt2np.patching.steering import Steering, Subspace
 from gpt2np.prompts.positions import Position
 
-REPLACEMENTS = ("zero", "mean", "resample")
+Parts = str | Node | Iterable[Node | str] | Edges | Scope | EdgeScope | Circuit | EdgeCircuit
+_PARTS = 'nodes, such as "L9H9@END MLP0", or edges, a scope or a circuit'
 
-Parts = str | Node | Iterable[Node | str] | Edges
-_PARTS = 'nodes, such as "L9H9@END MLP0", or the .nodes or .edges of a scope or a circuit'
+
+class _EdgeText(str):
+    """Edges, as text. Which edges that names depends on the model, so a scorer reads it."""
 
 
 class Region(NamedTuple):
@@ -44,7 +50,9 @@ def _digest(parts: Nodes | Edges) -> str:
     return parts.digest if isinstance(parts, Edges) else hashlib.sha256(spell(parts).encode()).hexdigest()
 
 
-def _parts(given: Parts) -> Nodes | Edges:
+def _parts(given: Parts) -> Any:
+    if isinstance(given, Scope | EdgeScope | Circuit | EdgeCircuit):
+        given = given.parts
     if isinstance(given, Edges):
         return given or ()
     nodes: Any = given
@@ -54,9 +62,7 @@ def _parts(given: Parts) -> Nodes | Edges:
     if all(isinstance(node, Node) for node in nodes):
         return tuple(nodes)
     text = " ".join(map(str, nodes))
-    if "->" in text:
-        raise InputError("give an edit its edges as read_circuit(text, model.config).edges")
-    return parse_nodes(text)
+    return _EdgeText(text) if is_edge_scope(text) else parse_nodes(text)
 
 
 def edge_indices(parts: Nodes | Edges) -> Mapping[Position | None, np.ndarray]:
@@ -105,18 +111,29 @@ class Edit:
         project_out: ArrayLike | None = None,
         within: ArrayLike | None = None,
     ) -> None:
-        self.nodes, self.spare = _parts(nodes), _parts(spare)
+        self.nodes: Nodes | Edges = _parts(nodes)
+        self.spare: Nodes | Edges = _parts(spare)
         self.source = _source(source, add, project_out)
         self.within = None if within is None else Subspace.within(within)
         if self.within and source is None:
             raise InputError("within= goes with a source, and not with add= or project_out=")
         if project_out is not None:
             self.within = Subspace.projected_out(project_out)
-        self.of_edges = isinstance(self.nodes, Edges)
+        self.of_edges = isinstance(self.nodes, Edges | _EdgeText)
         if self.of_edges and self.within:
             raise InputError("an edge is replaced whole; within= and project_out= are for nodes")
-        if self.nodes and self.spare and isinstance(self.spare, Edges) != self.of_edges:
+        if self.nodes and self.spare and isinstance(self.spare, Edges | _EdgeText) != self.of_edges:
             raise InputError("an edit replaces nodes or edges; it cannot spare the other kind")
+
+    def in_model(self, config: Config) -> "Edit":
+        """With any edges that were given as text read for this model."""
+        if not isinstance(self.nodes, str) and not isinstance(self.spare, str):
+            return self
+        nodes, spare = (
+            parse_edge_scope(each, config) if isinstance(each, str) else each
+            for each in (self.nodes, self.spare)
+        )
+        return Edit(nodes, self.source, spare)
 
     @property
     def how(self) -> How:
@@ -175,6 +192,9 @@ class Condition:
             raise InputError("a condition of edges cannot be the source of another")
         if self.of_edges:
             self._require_one_kind_of_edge_edit()
+
+    def in_model(self, config: Config) -> "Condition":
+        return Condition(edit.in_model(config) for edit in self.edits) if self.of_edges else self
 
     def _require_one_kind_of_edge_edit(self) -> None:
         if not all(edit.of_edges for edit in self.edits):

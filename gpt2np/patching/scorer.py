@@ -107,6 +107,7 @@ class Scorer:
         "logprob" or "loss".
         """
         conditions = list_of(conditions, Condition, "a list of conditions, such as [Condition(Edit(...))]")
+        conditions = [condition.in_model(self.model.config) for condition in conditions]
         vocabulary, allow_missing = flag(vocabulary, "vocabulary"), flag(allow_missing, "allow_missing")
         also, among = further_columns(also, self.prompts), chosen_samples(among, self.prompts)
         for_controls = controls.conditions if controls else []
@@ -171,7 +172,7 @@ class Scorer:
         The gradient is taken under `condition`, or with `steps`, averaged as in EAP-IG. A position that no
         prompt has is refused. Where only some prompts lack it, nothing is replaced in those, and they get 0.
         """
-        edit = _estimated(parts, replacement)
+        edit = _estimated(parts, replacement).in_model(self.model.config)
         effects = np.empty((len(edit.nodes), len(self.prompts)), np.float32)
         for samples, found in self._estimates(edit, replacement, steps, as_condition(condition)):
             effects[:, samples] = found
@@ -186,7 +187,10 @@ class Scorer:
         among: Collection[int] | None = None,
     ) -> np.ndarray:
         """The mean of `estimate` over the prompts, or `among` some samples, without holding each one's."""
-        edit, among = _estimated(parts, replacement), chosen_samples(among, self.prompts)
+        edit, among = (
+            _estimated(parts, replacement).in_model(self.model.config),
+            chosen_samples(among, self.prompts),
+        )
         require_positions(self.prompts, edit.positions)  # a prompt that lacked one would dilute the mean
         total, count = np.zeros(len(edit.nodes)), 0
         for samples, effects in self._estimates(edit, replacement, steps, as_condition(condition), among):
@@ -202,6 +206,7 @@ class Scorer:
         condition: Condition,
         among: Collection[int] | None = None,
     ) -> Iterator[tuple[list[int], np.ndarray]]:
+        condition = condition.in_model(self.model.config)
         if condition.edits and condition.of_edges != edit.of_edges:
             raise InputError("estimate nodes under a condition of nodes, and edges under one of edges")
         if edit.of_edges:
@@ -221,6 +226,28 @@ class Scorer:
         )
         for part, outcome in self._run([(job, [0])], needed, among):
             yield part.samples, outcome["effects"]
+
+    def part_effects(
+        self, parts: Parts, replacement: str, conditions: Sequence[Condition], among: Collection[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each condition's mean score, and [condition, part]: what a part's being replaced adds to that.
+
+        For a part that the condition leaves live, that is the `estimate` of replacing it. For a part that the
+        condition replaces, it is the opposite of the estimate of putting it back.
+        """
+        edit = _estimated(parts, replacement).in_model(self.model.config)
+        conditions = [as_condition(condition).in_model(self.model.config) for condition in conditions]
+        needed = require_runnable([*conditions, Condition(edit)], self.model, self.prompts, False)
+        fields: dict[str, Any] = {"parts": edit.nodes, "replacement": replacement, "steps": None}
+        jobs: list[tuple[PassesTask, list[int]]] = [
+            (EstimateTask(self.prompts, [each], None, self._readout(), **fields, as_computed=True), [number])
+            for number, each in enumerate(conditions)
+        ]
+        scores, effects = np.zeros(len(conditions)), np.zeros((len(conditions), len(edit.nodes)))
+        for part, outcome in self._run(jobs, needed, among):
+            scores[part.conditions[0]] += outcome["scores"].sum()
+            effects[part.conditions[0]] += outcome["effects"].sum(axis=1, dtype=np.float64)
+        return scores / len(among), effects / len(among)
 
     def _readout(self) -> Readout:
         return Readout.of(self.prompts, self.metric, vocabulary=False)

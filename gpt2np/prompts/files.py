@@ -11,6 +11,7 @@ from typing import Any
 
 from gpt2np.errors import InputError, quote
 from gpt2np.prompts.tables import Row, find_header, refuse_unknown_table, table_rows
+from gpt2np.run_files import verified_run
 
 MAX_FILE_BYTES = 64 * 2**20
 TABLE, JSON, PLAIN_TEXT = "a table", "JSON", "plain text"
@@ -29,6 +30,7 @@ class Sheet:
 
 
 def _read_bytes(path: Path) -> bytes:
+    verified_run(path)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)

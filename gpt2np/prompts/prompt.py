@@ -33,7 +33,7 @@ class Prompt:
     columns: dict[str, str] = field(default_factory=dict)  # template, split and the user's own
     row: int = 0  # where it stood in its file, from 1
     default_metric: str | None = None  # where its task or layout has one of its own
-    exact_answers: bool = field(default=True, compare=False)  # false if their spacing was left to us
+    exact_answers: bool = field(default=True, compare=False)  # false if the model should check them
     unplaced: dict[str, str] = field(default_factory=dict, compare=False)  # positions that failed, and why
 
     def index(self, point: Point) -> int | None:

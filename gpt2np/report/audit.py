@@ -4,30 +4,22 @@ from collections.abc import Iterator
 
 import plotly.graph_objects as go
 
-from gpt2np.findings.audit import left_out_of_completeness
+from gpt2np.findings.audit import left_out_of_completeness, member_table
 from gpt2np.findings.common import interval_note, label, overall, trial_name, trial_words
 from gpt2np.findings.verdict import class_knockouts, knockout_name
 from gpt2np.report.circuit import circuit_sections
 from gpt2np.report.faithfulness import group_sections, overall_sections, prompts_sections
-from gpt2np.report.intervals import Estimate, comparison_sections, forest, interval_sections, whiskers
+from gpt2np.report.intervals import Estimate, comparison_sections, forest, interval_sections
 from gpt2np.report.published import published_sections
-from gpt2np.report.style import GREY, PALETTE, ChartSection, diagonal, figure, literal, marker, share_range
+from gpt2np.report.style import GREY, PALETTE, ChartSection, diagonal, figure, literal, marker
 from gpt2np.results.data import ResultData
-from gpt2np.results.summary import Completeness, Knockout, Verdict
-from gpt2np.results.verdict import in_trial, unpatched_edges
+from gpt2np.results.summary import Completeness, Knockout, Minimality, Verdict
+from gpt2np.results.verdict import unpatched_members, weakest_first
 
 MOST_CLASSES_DRAWN = 30
 MOST_NODES_DRAWN = 40
 NO_KNOCKOUT = {"symbol": "circle-open", "size": 13, "color": "black", "line": {"width": 2}}
-UNNAMED = {
-    "greedy": "cross-thin-open",
-    "random": "square-open",
-    "edge": "diamond",
-}  # their symbols; any other is a dot
-
-
-def _named_classes(result: ResultData) -> dict[str, str]:
-    return {knockout: name for knockout, name in class_knockouts(result).items() if name != knockout}
+SYMBOL_OF_HOW = {"search": "diamond", "greedy": "diamond", "random": "square-open"}  # any other is a dot
 
 
 def _knockout_scatter(result: ResultData, record: Completeness) -> go.Figure:
@@ -45,7 +37,7 @@ def _knockout_scatter(result: ResultData, record: Completeness) -> go.Figure:
             hoverinfo="text",
         )
 
-    classes = _named_classes(result)
+    classes = class_knockouts(result)
     classes = classes if len(classes) <= len(PALETTE) else {}
     unnamed: dict[str, list[Knockout]] = {}
     named = []
@@ -60,8 +52,8 @@ def _knockout_scatter(result: ResultData, record: Completeness) -> go.Figure:
     traces = [
         points(
             found,
-            "single node" if how == "class" and classes else how,
-            {"color": GREY, "size": 7, "symbol": UNNAMED.get(how, "circle")},
+            how,
+            {"color": GREY, "size": 7, "symbol": SYMBOL_OF_HOW.get(how, "circle")},
         )
         for how, found in unnamed.items()
     ]
@@ -77,7 +69,7 @@ def _knockout_scatter(result: ResultData, record: Completeness) -> go.Figure:
 
 
 def _class_gaps(result: ResultData, records: list[Completeness]) -> go.Figure | None:
-    classes = dict(list(_named_classes(result).items())[:MOST_CLASSES_DRAWN])
+    classes = dict(list(class_knockouts(result).items())[:MOST_CLASSES_DRAWN])
     series = {
         trial_name(result, record): [
             Estimate(classes[each["knockout"]], each["G"], each["interval"])
@@ -89,7 +81,7 @@ def _class_gaps(result: ResultData, records: list[Completeness]) -> go.Figure | 
     if not any(series.values()):
         return None
     title = "The gap between model and circuit on knocking out each class"
-    if len(classes) < len(_named_classes(result)):
+    if len(classes) < len(class_knockouts(result)):
         title += f" (the first {len(classes)})"
     return forest(title, f"gap in {result.metric.words} (G)", "class", series).update_layout(showlegend=True)
 
@@ -106,58 +98,48 @@ def completeness_sections(result: ResultData) -> Iterator[ChartSection]:
     yield ChartSection("Completeness", caption, charts)
 
 
-def _minimality(result: ResultData, verdict: Verdict) -> tuple[go.Figure, list[float]]:
-    """The chart, and the values that its axis must hold."""
-    everything = sorted(in_trial(result.summary["minimality"], verdict), key=lambda record: record["effect"])
-    records = everything[:MOST_NODES_DRAWN]
-    series = {
-        "knocked out alone": [Estimate(r["node"], r["alone"], r["intervals"]["alone"]) for r in records]
-    }
-    if any(record["class"] != record["node"] for record in records):
-        series["after the rest of its class"] = [
-            Estimate(r["node"], r["without_class"], r["intervals"]["without_class"]) for r in records
-        ]
-    traces = [
-        go.Bar(
-            y=[literal(estimate.row) for estimate in estimates],
-            x=[estimate.value for estimate in estimates],
-            error_x=whiskers(estimates) | {"color": "#444", "thickness": 1, "width": 0},
-            orientation="h",
-            name=name,
-            marker_color=colour,
-            hovertext=[literal(record["class"]) for record in records],
+def _minimality(result: ResultData, verdict: Verdict) -> go.Figure:
+    """On a log scale, since the weakest members are the ones in question."""
+    everything = weakest_first(result, verdict)
+    members = everything[:MOST_NODES_DRAWN]
+    threshold = verdict["threshold"]
+    floor = (threshold or max(member["effect"] for member in members) or 1) / 100
+
+    def drawn(member: Minimality) -> Estimate:
+        interval = member["intervals"]["effect"]
+        return Estimate(
+            member["node"], max(member["effect"], floor), interval and [max(end, floor) for end in interval]
         )
-        for (name, estimates), colour in zip(series.items(), PALETTE, strict=False)
-    ]
+
     title = (
-        f"Change in the circuit's mean {result.metric.words} without each member, "
+        f"Each member's largest effect on the circuit's mean {result.metric.words}, "
         f"{trial_words(result, verdict)}"
     )
-    if len(records) < len(everything):
-        title += f" (the weakest {len(records)} of {len(everything):,})"
-    chart = figure(literal(title), "change in the mean score", "member", traces, 200 + 22 * len(records))
-    chart.update_yaxes(autorange="reversed", dtick=1, showgrid=False)
-    if threshold := verdict["threshold"]:
-        chart.add_vrect(-threshold, threshold, fillcolor=GREY, opacity=0.45, line_width=0, layer="below")
-    ends = [
-        end for each in series.values() for _, value, interval in each for end in interval or [value or 0.0]
-    ]
-    return chart, ends
+    if len(members) < len(everything):
+        title += f" (the weakest {len(members)} of {len(everything):,})"
+    chart = forest(
+        literal(title), "size of the effect (log scale)", "member", {"effect": [*map(drawn, members)]}
+    )
+    if threshold:
+        line = {"color": "black", "width": 2}
+        chart.add_scatter(
+            x=[threshold] * 2, y=[-0.5, len(members) - 0.5], mode="lines", line=line, name="threshold"
+        )
+    return chart.update_xaxes(type="log", dtick=1).update_layout(showlegend=False)
 
 
 def minimality_sections(result: ResultData) -> Iterator[ChartSection]:
-    charts, ends = {}, []
-    for verdict in (each for each in result.summary["verdict"] if each["test"] == "minimal"):
-        charts[f"minimality, {trial_name(result, verdict)}"], own_ends = _minimality(result, verdict)
-        ends += own_ends
-    share_range(charts, "x", ends)
+    verdicts = [each for each in result.summary["verdict"] if each["test"] == "minimal"]
+    charts = {f"minimality, {trial_name(result, each)}": _minimality(result, each) for each in verdicts}
     caption = (
-        "The weakest members come first. One is needed if its longer bar, with any whisker, ends clear of "
-        f"the grey band at zero. {interval_note(result, shown_as='Whiskers are')}"
+        "The weakest members come first. A member is shown to be needed if its whisker lies wholly to the "
+        "right of the black threshold. Anything under a hundredth of the threshold is drawn there. "
+        f"{interval_note(result, shown_as='Whiskers are')}"
     )
-    if unpatched_edges(result, result.summary["minimality"][0]):
-        caption += " Only these edges and nodes were patched, and they are no fair sample of the others."
-    yield ChartSection("Minimality", caption, charts)
+    if unpatched_members(result, verdicts[0]):
+        caption += " Only these members were patched, and they are no fair sample of the others."
+    tables = {name: member_table(result, each) for name, each in zip(charts, verdicts, strict=True)}
+    yield ChartSection("Minimality", caption, charts, tables=tables)
 
 
 def random_sections(result: ResultData) -> Iterator[ChartSection]:

@@ -12,7 +12,7 @@ from gpt2np.findings.layout import Table
 from gpt2np.report.edge_graph import edge_graph
 from gpt2np.report.style import PALETTE, ChartSection, figure, literal
 from gpt2np.results.data import ResultData
-from gpt2np.results.summary import EdgeSummary, TrialHeading, weighed_under
+from gpt2np.results.summary import EdgeSummary, TrialHeading
 from gpt2np.results.verdict import in_trial
 
 BACKGROUNDS = {
@@ -131,7 +131,12 @@ def _edge_notes(result: ResultData, replace: str) -> dict[str, str]:
 
 def _edge_section(result: ResultData, edges: Edges, described: EdgeSummary, letter: str) -> ChartSection:
     name, is_claim = f"Circuit {letter}" if letter else "The circuit", letter in ("", "A")
-    replace, weights = weighed_under(result.settings["replacements"]), described["estimated_weights"]
+    replace = (
+        result.summary["claim"]["replace"]
+        if "claim" in result.summary
+        else result.settings["replacements"][0]
+    )
+    weights = described["estimated_weights"]
     notes = _edge_notes(result, replace) if is_claim else {}
     chart, table = edge_graph(f"{name}'s {edge_count(described)}", edges, weights, notes)
     caption = (

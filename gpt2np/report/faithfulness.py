@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from gpt2np.findings.common import SYSTEM_NAMES, clipped, label, overall, trial_name, trial_words
 from gpt2np.report.style import GREY, PALETTE, ChartSection, diagonal, figure, literal, marker, share_range
 from gpt2np.results.data import ResultData
+from gpt2np.results.intervals import by_column
 from gpt2np.results.summary import Faithfulness
 
 MOST_POINTS = 20_000
@@ -63,7 +64,7 @@ def overall_sections(result: ResultData) -> Iterator[ChartSection]:
 
 def group_sections(result: ResultData) -> Iterator[ChartSection]:
     columns: dict[str, dict[str, list[Faithfulness]]] = {}
-    for record in result.summary["faithfulness"]:
+    for record in by_column(result):
         if record["by"]:
             columns.setdefault(record["by"], {}).setdefault(trial_name(result, record), []).append(record)
     for by, trials in columns.items():

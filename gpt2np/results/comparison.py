@@ -5,8 +5,9 @@ import numpy as np
 from gpt2np.results.data import ResultData
 from gpt2np.results.summary import Comparison, Faithfulness
 from gpt2np.results.table import Label
+from gpt2np.results.thresholds import at_most
 from gpt2np.results.units import Units
-from gpt2np.results.verdict import at_most, empty_residual
+from gpt2np.results.verdict import empty_residual
 
 MOST_DIFFERENT = 5
 

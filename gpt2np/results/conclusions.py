@@ -2,14 +2,39 @@
 
 from gpt2np.results.comparison import comparisons
 from gpt2np.results.data import ResultData
-from gpt2np.results.intervals import add_intervals, run_units
-from gpt2np.results.verdict import verdicts
+from gpt2np.results.intervals import add_intervals, by_file, run_units
+from gpt2np.results.summary import Faithfulness
+from gpt2np.results.thresholds import at_most
+from gpt2np.results.verdict import claim_outcome, empty_residual, in_trial, judge_member, verdicts
+
+
+def add_claim(result: ResultData) -> None:
+    trial = result.settings["claim"]
+    outcome = claim_outcome(in_trial(result.summary["verdict"], trial))
+    result.summary["claim"] = {"scope": trial["scope"], "replace": trial["replace"], "outcome": outcome}
+
+
+def _judge_file(record: Faithfulness, own: ResultData) -> None:
+    """`own` is the run on that file's prompts."""
+    loss = own.system(record, "full", own.summary["whole_circuit"]) - own.system(record, "full")
+    record["effect"], record["intervals"]["effect"] = float(loss.mean()), run_units(own).mean(loss)
+    threshold = own.settings["thresholds"]["faithful"] * empty_residual(own, record)
+    record["threshold"] = threshold or None
+    record["faithful"] = (
+        at_most(record["R"], record["intervals"]["R"], threshold) if threshold else "undecided"
+    )
 
 
 def conclude(result: ResultData) -> None:
-    """Add the intervals and, where the settings have thresholds, the verdict and any comparison."""
+    """Add the intervals and, where the settings have a claim, the verdict and any comparison."""
+    summary, units = result.summary, run_units(result)
     add_intervals(result)
-    if "thresholds" in result.settings:
-        result.summary["verdict"] = verdicts(result)
-    if "others" in result.summary:
-        result.summary["comparison"] = comparisons(result, run_units(result))
+    for member in summary.get("minimality", ()):
+        judge_member(result, member, units)
+    if "claim" in result.settings:
+        summary["verdict"] = verdicts(result)
+        add_claim(result)
+    if "others" in summary:
+        summary["comparison"] = comparisons(result, units)
+    for record, own in by_file(result):
+        _judge_file(record, own)

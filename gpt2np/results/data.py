@@ -1,8 +1,9 @@
 """Everything that a run folder holds. `Result` adds the ways to show and save it."""
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +20,14 @@ from gpt2np.results.table import Label, ScoreTable
 Record = dict[str, Any]
 
 
+class PromptRows(NamedTuple):
+    """A further file of prompts, and its scores."""
+
+    prompts: list[Record]
+    references: list[Record]
+    scores: ScoreTable
+
+
 @dataclass
 class ResultData:
     info: Record  # run.json
@@ -30,6 +39,7 @@ class ResultData:
     means: dict[str, np.ndarray] = field(default_factory=dict)  # at END, by site: [pool, layer, d_model]
     circuit: str | None = None  # as a circuit file
     extras: dict[str, str] = field(default_factory=dict)  # other text files, such as sweep.csv
+    other_prompts: list["PromptRows"] = field(default_factory=list)  # for each of the summary's `files`
     folder: Path | None = None
 
     @property
@@ -69,15 +79,30 @@ class ResultData:
 
     def system(self, trial: TrialHeading, system: str, knockout: str = "") -> np.ndarray:
         """The metric for each prompt under the model ("full") or the circuit ("kept"), less a knockout."""
-        replace = "none" if system == "full" and not knockout else trial["replace"]
-        return self.row_values(Label(trial["scope"], replace, system, knockout))
+        replacement = "none" if system == "full" and not knockout else trial["replace"]
+        return self.row_values(Label(trial["scope"], replacement, system, knockout))
+
+    def on_other_prompts(self) -> Iterator["ResultData"]:
+        """For each further file of prompts, this run with that file's prompts, metric and rows."""
+        for file, rows in zip(self.summary.get("files", ()), self.other_prompts, strict=True):
+            summary = cast(Summary, {**self.summary, **file})
+            yield replace(
+                self,
+                summary=summary,
+                prompts=rows.prompts,
+                references=rows.references,
+                tables={"scores": rows.scores},
+            )
 
     def edges(self, name: str) -> Edges:
         """In a run of edges, those of a knockout or circuit as its rows name it, such as "set-3"."""
         graph, sets = Graph.of(self.config), self.summary.get("edge_sets", {})
-        return (
-            unpack(sets[name], graph) if name in sets else Edges.of(graph, parse_edges(name.split(), graph))
-        )
+        words = name.split()
+        found = Edges.of(graph, parse_edges([word for word in words if word not in sets], graph))
+        for word in words:
+            if word in sets:
+                found |= unpack(sets[word], graph)
+        return found
 
     def figures(self, test: str = "faithfulness", **wanted: Any) -> Record:
         """The one record of a test with these fields, such as `figures(replace="mean", group="old/old")`."""

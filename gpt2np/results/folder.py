@@ -14,13 +14,15 @@ import numpy as np
 
 from gpt2np.errors import InputError
 from gpt2np.folders import claim_folder
+from gpt2np.renaming import replace_when_free
 from gpt2np.results import migration
-from gpt2np.results.data import Record, ResultData
+from gpt2np.results.data import PromptRows, Record, ResultData
 from gpt2np.results.table import read_table
 from gpt2np.run_files import INFO as INFO
 from gpt2np.run_files import listed_files, require_unchanged
 
-FORMAT = 2
+FORMAT = 3
+KNOCKOUT_FILE = "knockout.txt"
 STANDARD_FILES = (
     "summary.json",
     "prompts.jsonl",
@@ -33,6 +35,11 @@ STANDARD_FILES = (
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
+def numbered(name: str, number: int) -> str:
+    """For an audit's files of prompts, counted from 0: prompts.jsonl, prompts-2.jsonl and so on."""
+    return name.replace(".", f"-{number + 1}.") if number else name
+
+
 def write_whole(path: Path, parts: Iterable[str | bytes]) -> str:
     """Write under another name and then rename, so that a file is whole or absent. Returns its SHA-256."""
     digest, partial = hashlib.sha256(), path.with_name(f"{path.name}.{os.getpid()}.partial")
@@ -42,7 +49,7 @@ def write_whole(path: Path, parts: Iterable[str | bytes]) -> str:
                 content = part.encode() if isinstance(part, str) else part
                 digest.update(content)
                 file.write(content)
-        partial.replace(path)
+        replace_when_free(partial, path)
     finally:
         partial.unlink(missing_ok=True)
     return digest.hexdigest()
@@ -70,9 +77,11 @@ def finish_folder(result: ResultData, folder: Path) -> None:
     contents: dict[str, Iterable[str | bytes]] = {
         f"{name}.csv": table.lines() for name, table in result.tables.items()
     }
-    contents["prompts.jsonl"] = json_lines(result.prompts)
-    if result.references:
-        contents["references.jsonl"] = json_lines(result.references)
+    for number, on_file in enumerate([result, *result.on_other_prompts()]):
+        contents[numbered("scores.csv", number)] = on_file.scores.lines()
+        contents[numbered("prompts.jsonl", number)] = json_lines(on_file.prompts)
+        if on_file.references:
+            contents[numbered("references.jsonl", number)] = json_lines(on_file.references)
     contents["tokens.json"], contents["summary.json"] = _json(result.tokens), _json(result.summary)
     if result.circuit is not None:
         contents["circuit.txt"] = [result.circuit]
@@ -126,8 +135,8 @@ def read_folder(path: str | os.PathLike[str], compare_hashes: bool = True) -> Re
             raise InputError(f"{name} is cut short or malformed: {error}") from None
 
     info = read(INFO, _read_json)
-    if (written_as := info.get("format")) not in (1, FORMAT):
-        raise InputError(f"the run has format {written_as!r}; this gpt2np reads formats 1 and {FORMAT}")
+    if (written_as := info.get("format")) not in (1, 2, FORMAT):
+        raise InputError(f"the run has format {written_as!r}; this gpt2np reads formats 1 to {FORMAT}")
     files = listed_files(folder, info)
     if compare_hashes:
         require_unchanged(folder, files)
@@ -145,6 +154,15 @@ def read_folder(path: str | os.PathLike[str], compare_hashes: bool = True) -> Re
     if any(Path(name).name != name for name in map(str, tables)):
         raise InputError(f"{INFO} lists a file outside the folder")
     known = {*STANDARD_FILES, *(f"{name}.csv" for name in tables)}
+    other_prompts = []
+    for number in range(1, 1 + len(summary.get("files", ()))):
+        its_prompts, references, scores = names = [
+            numbered(name, number) for name in ("prompts.jsonl", "references.jsonl", "scores.csv")
+        ]
+        known.update(names)
+        records = read(its_prompts, _read_lines)
+        pool = read(references, _read_lines) if references in files else []
+        other_prompts.append(PromptRows(records, pool, read(scores, read_table, len(records))))
     result = ResultData(
         info=info,
         summary=summary,
@@ -155,11 +173,15 @@ def read_folder(path: str | os.PathLike[str], compare_hashes: bool = True) -> Re
         means=read("means.npz", _read_means) if "means.npz" in files else {},
         circuit=read("circuit.txt", Path.read_text, "utf-8") if "circuit.txt" in files else None,
         extras={name: read(name, Path.read_text, "utf-8") for name in files if name not in known},
+        other_prompts=other_prompts,
         folder=folder,
     )
-    if written_as == 1:
+    if written_as != FORMAT:
         try:
-            migration.upgrade_summary(result)
+            migration.upgrade(result, written_as)
+            info["format"] = FORMAT
         except MALFORMED as error:
-            raise InputError(f"the records of this format-1 run are malformed ({error!r})") from None
+            raise InputError(
+                f"the records of this format-{written_as} run are malformed ({error!r})"
+            ) from None
     return result

@@ -3,12 +3,29 @@
 import numpy as np
 
 from gpt2np.results.data import ResultData
-from gpt2np.results.summary import Completeness, Faithfulness, GroupHeading, Minimality
+from gpt2np.results.summary import Completeness, Faithfulness, GroupHeading, Missing, RandomRanking
+from gpt2np.results.table import Label
 from gpt2np.results.units import Units, unit_of
+
+FILE = "file"  # in place of a column's name, in the `by` of a record
 
 
 def run_units(result: ResultData) -> Units:
     return Units.of(result.prompts, unit_of(result.prompts, result.settings["unit"]))
+
+
+def by_column(result: ResultData) -> list[Faithfulness]:
+    """The records of faithfulness on the run's own prompts: all of them, or those with a column's value."""
+    records = result.summary.get("faithfulness", [])
+    return [record for record in records if record["by"] != FILE] if "files" in result.summary else records
+
+
+def by_file(result: ResultData) -> list[tuple[Faithfulness, ResultData]]:
+    """With several files of prompts, each one's record, and the run as it was on that file."""
+    if "files" not in result.summary:
+        return []
+    records = [record for record in result.summary["faithfulness"] if record["by"] == FILE]
+    return list(zip(records, [result, *result.on_other_prompts()], strict=True))
 
 
 def _faithfulness(result: ResultData, record: Faithfulness, samples: np.ndarray, units: Units) -> None:
@@ -29,14 +46,19 @@ def _completeness(result: ResultData, record: Completeness, samples: np.ndarray,
             record["intervals"] = {"G": tried["interval"]}
 
 
-def _minimality(result: ResultData, record: Minimality, units: Units) -> None:
-    changes = {
-        name: result.system(record, "kept", after) - result.system(record, "kept", before)
-        for name, (before, after) in record["knockouts"].items()
-    }
-    larger = "without_class" if record["knockout"] else "alone"
-    record["intervals"] = {name: units.mean(change) for name, change in changes.items()}
-    record["intervals"]["effect"] = units.size_of_mean(changes[larger])
+def _rivals(result: ResultData, ranking: RandomRanking, units: Units) -> None:
+    model = result.system(ranking, "full")
+    errors = np.abs(model - result.system(ranking, "kept"))
+    for rival in ranking["circuits"]:
+        theirs = result.row_values(Label(ranking["scope"], ranking["replace"], "kept", circuit=rival["name"]))
+        rival["interval"] = units.mean(np.abs(model - theirs) - errors)
+
+
+def _missing(result: ResultData, missing: Missing, units: Units) -> None:
+    before = result.system(missing, "full", missing["knockout"])
+    for part in missing["parts"]:
+        change = result.system(missing, "full", part["knockout"]) - before
+        part["effect"], part["interval"] = float(change.mean()), units.mean(change)
 
 
 def _sweep(result: ResultData, units: Units) -> None:
@@ -80,17 +102,21 @@ def _groups(result: ResultData, records: list[GroupHeading]) -> dict[tuple, np.n
 def add_intervals(result: ResultData) -> None:
     summary, units = result.summary, run_units(result)
     summary["units"] = {"unit": unit_of(result.prompts, result.settings["unit"]), "count": units.count}
-    faithfulness, completeness = summary.get("faithfulness", []), summary.get("completeness", [])
+    faithfulness, completeness = by_column(result), summary.get("completeness", [])
     groups = {
         group: (samples, units.among(samples))
         for group, samples in _groups(result, [*faithfulness, *completeness]).items()
     }
     for record in faithfulness:
         _faithfulness(result, record, *groups[record["by"], record["group"]])
+    for record, own in by_file(result):
+        _faithfulness(own, record, np.arange(len(own.prompts)), run_units(own))
     for gaps in completeness:
         _completeness(result, gaps, *groups[gaps["by"], gaps["group"]])
-    for node in summary.get("minimality", ()):
-        _minimality(result, node, units)
+    for ranking in summary.get("random", ()):
+        _rivals(result, ranking, units)
+    if "missing" in summary:
+        _missing(result, summary["missing"], units)
     if "sweep" in summary:
         _sweep(result, units)
     if "points" in summary:

@@ -1,23 +1,25 @@
-"""Folders of format 1, brought up to date in memory as they are opened. The files are never changed."""
+"""Folders of formats 1 and 2, brought up to date in memory as they are opened. Their files never change."""
 
+import copy
+import dataclasses
 import shlex
-from typing import cast
+from typing import Any, cast
 
 from gpt2np.checkpoint.fingerprint import fingerprint
 from gpt2np.circuits.nodes import parse_nodes, parse_scope
 from gpt2np.metrics.own_column import CUSTOM
-from gpt2np.results.conclusions import conclude
+from gpt2np.results.conclusions import add_claim, conclude
 from gpt2np.results.data import Record, ResultData
 from gpt2np.results.summary import scope_record
 from gpt2np.results.sweep_table import sweep_csv
-from gpt2np.results.verdict import THRESHOLDS
+from gpt2np.results.thresholds import THRESHOLDS
+from gpt2np.results.units import PROMPT
 
 TABLES = ("scores", "random", "curve", "direct")
 
 
 def upgrade_info(info: Record) -> None:
     """run.json comes first, because it says what else to read."""
-    info["format"] = 2
     info["tables"] = [name for name in TABLES if name == "scores" or f"{name}.csv" in info["files"]]
 
 
@@ -32,8 +34,52 @@ def _upgrade_command(info: Record) -> None:
     info["command"] = shlex.join([*words, "--model-hash", fingerprint(info["model"]["sha256"])])
 
 
-def upgrade_summary(result: ResultData) -> None:
+def upgrade(result: ResultData, written_as: int) -> None:
+    """Whatever the run recorded stays as it is, its outcomes too. Only what it lacks is worked out."""
     summary = cast(Record, result.summary)  # it is no Summary until this is done
+    if written_as == 1:
+        _from_format_1(result, summary)
+    _from_format_2(result, summary)
+    result.settings["written_as"] = written_as
+    intact = "sweep" in summary and result.extras["sweep.csv"] == sweep_csv(summary["sweep"])
+    concluded = dataclasses.replace(result, summary=copy.deepcopy(result.summary))
+    conclude(concluded)
+    _fill(summary, concluded.summary)
+    if "verdict" in summary:
+        add_claim(result)
+    if intact:  # one that is not is left for the check to find
+        result.extras["sweep.csv"] = sweep_csv(summary["sweep"])
+
+
+def _fill(recorded: Any, derived: Any) -> None:
+    if isinstance(recorded, dict) and isinstance(derived, dict):
+        for key, value in derived.items():
+            _fill(recorded.setdefault(key, value), value)
+    elif isinstance(recorded, list) and isinstance(derived, list) and recorded is not derived:
+        for pair in zip(recorded, derived, strict=False):
+            _fill(*pair)
+
+
+def _from_format_2(result: ResultData, summary: Record) -> None:
+    """Its unit was the template however few there were, and it made no claim under one replacement."""
+    settings = result.settings
+    if settings["unit"] is None:
+        settings["unit"] = (
+            "template" if len({each.get("template") for each in result.prompts}) > 1 else PROMPT
+        )
+    if "thresholds" not in settings:
+        return
+    preferred = ["resample", "mean", "zero"]
+    if result.info["input"].get("reference_reading") and "edges" not in summary:
+        preferred.insert(0, "mean")
+    claimed = next(name for name in preferred if name in settings["replacements"])
+    settings["claim"] = {"scope": settings["scopes"][0], "replace": claimed}
+    settings["tested_under"] = settings["replacements"]
+    for member in summary.get("minimality", ()):
+        member |= {"others": [], "idle": False}
+
+
+def _from_format_1(result: ResultData, summary: Record) -> None:
     _upgrade_command(result.info)
     for entry in summary["circuit"]:
         entry["site"] = parse_nodes(entry["node"])[0].site
@@ -50,10 +96,6 @@ def upgrade_summary(result: ResultData) -> None:
     result.settings["unit"] = None
     if "tests" in result.settings:
         _ready_for_verdict(result, summary)
-    intact = "sweep" in summary and result.extras["sweep.csv"] == sweep_csv(summary["sweep"])
-    conclude(result)
-    if intact:  # one that is not is left for the check to find
-        result.extras["sweep.csv"] = sweep_csv(summary["sweep"])
 
 
 def _ready_for_verdict(result: ResultData, summary: Record) -> None:

@@ -3,7 +3,6 @@
 D is the metric for one pass, and F its mean over prompts. A knockout is spelt as in scores.csv.
 """
 
-from collections.abc import Collection
 from typing import Literal, NotRequired, TypedDict
 
 from gpt2np.checkpoint.config import Config
@@ -14,7 +13,7 @@ from gpt2np.sites import units_at
 
 Interval = list[float]  # [low, high], at 95%
 Intervals = dict[str, Interval | None]  # by the key of a figure. They are added once every row is there
-Outcome = Literal["holds", "fails", "undecided", "not refuted"]
+Outcome = Literal["holds", "fails", "undecided", "not refuted", "not shown"]
 
 # `class` is a keyword, so these two cannot be written as classes.
 CircuitEntry = TypedDict("CircuitEntry", {"node": str, "class": str, "site": str})
@@ -60,11 +59,6 @@ class EdgeSummary(TypedDict):
     estimated_weights: dict[str, float]  # of the strongest, for the picture: shares of the largest estimate
 
 
-def weighed_under(replacements: Collection[str]) -> str:
-    """Circuits of edges are found by resampling, so that is what they are drawn and searched under."""
-    return next(name for name in ("resample", "mean", "zero") if name in replacements)
-
-
 class EdgeClass(TypedDict):
     name: str
     knockout: str
@@ -106,7 +100,11 @@ class Faithfulness(Heading):
     ratio: float | None
     recovered: float | None
     worst: list[WorstPrompt]
-    intervals: NotRequired[Intervals]  # R and recovered
+    intervals: NotRequired[Intervals]  # R and recovered, and any `effect`
+    # Only where the group is a file of prompts:
+    effect: NotRequired[float]  # the change in the model's mean score when it loses the circuit
+    threshold: NotRequired[float | None]
+    faithful: NotRequired[Outcome]
 
 
 class Gap(TypedDict):
@@ -119,7 +117,7 @@ class Gap(TypedDict):
 
 class Knockout(Gap):
     knockout: str
-    how: str  # subset, none, class, node, edge, random or greedy
+    how: str  # subset, none, all, class or search; in formats 1 and 2 also node, edge, random or greedy
     interval: NotRequired[Interval | None]  # of G
 
 
@@ -132,12 +130,32 @@ class Completeness(Heading):
 
 
 class Minimality(TrialHeading, Classed):
-    alone: float
-    without_class: float
-    effect: float  # the larger of the two, in size
-    knockout: str  # the K that showed it
-    knockouts: dict[str, list[str]]  # for alone and without_class: K, and K with the node
+    """A member's effect under a knockout K is the circuit's mean score without both, less that without K."""
+
+    knockouts: dict[str, list[str]]  # for alone and without_class: K, and K with the member
+    others: list[list[str]]  # the same, for every other knockout that was tried
+    idle: bool  # no path leads through the member, so no knockout can give it an effect
+    # These are added once every row is there:
+    alone: NotRequired[float]
+    without_class: NotRequired[float]
+    effect: NotRequired[float]  # the largest in size, among the knockouts that show its use if there are any
+    knockout: NotRequired[str]  # the K with that effect
     intervals: NotRequired[Intervals]  # alone, without_class and effect
+    outcome: NotRequired[Outcome]
+
+
+class MissingPart(TypedDict):
+    part: str
+    knockout: str  # of its rows: the knockout, and then the part
+    effect: NotRequired[float]  # on the model's mean score, once the knockout is made
+    interval: NotRequired[Interval | None]
+
+
+class Missing(TrialHeading):
+    """What the model relies on outside the circuit, where the claim fails."""
+
+    knockout: str
+    parts: list[MissingPart]
 
 
 class Rival(TypedDict):
@@ -145,6 +163,7 @@ class Rival(TypedDict):
     F: float
     R: float
     overlap: int
+    interval: NotRequired[Interval | None]  # of its R less the claim's, taken prompt by prompt
 
 
 class RandomRanking(TrialHeading):
@@ -158,10 +177,24 @@ class RandomRanking(TrialHeading):
 class Verdict(TrialHeading):
     test: str  # faithful, complete, minimal or better than chance
     outcome: Outcome
-    figure: float  # R, the largest G, the weakest node's effect, or R
+    figure: float  # R; the deciding G; the weakest member's effect; how many random circuits are beaten
     interval: Interval | None
     threshold: float | None  # None with too few rivals, or where the replacement changes nothing
-    at: str | None  # the knockout with that G, or the node with that effect
+    at: str | None  # the knockout with that G, or the member with that effect
+
+
+class Claim(TrialHeading):
+    outcome: Outcome  # holds, fails or undecided
+
+
+class PromptFile(TypedDict):
+    """A further file of prompts, on which the claim is tested for faithfulness."""
+
+    name: str
+    metric: str
+    prompts: int
+    passes: int
+    pools: list[dict]
 
 
 class UnitCount(TypedDict):
@@ -324,7 +357,10 @@ class Figures(TypedDict, total=False):
     others: list[OtherCircuit]
     comparison: list[Comparison]
     units: UnitCount
+    claim: Claim
     verdict: list[Verdict]
+    missing: Missing
+    files: list[PromptFile]
     controls: list[Control]
     baseline: dict[str, float]
     sweep: list[SweptNode]

@@ -35,11 +35,15 @@ def student_t(degrees: int) -> float:
     return math.sqrt(degrees) * math.tan(low)
 
 
+def templates_of(prompts: Sequence[Record]) -> set[str]:
+    return {prompt["template"] for prompt in prompts if "template" in prompt}
+
+
 def unit_of(prompts: Sequence[Record], named: str | None) -> str:
-    """The column that was named; else the template, where there are several; else the distinct prompt."""
+    """The column that was named; else the template, where there are enough; else the distinct prompt."""
     if named is not None:
         return named
-    return "template" if len({prompt.get("template") for prompt in prompts}) > 1 else PROMPT
+    return "template" if len(templates_of(prompts)) >= FEWEST_UNITS else PROMPT
 
 
 class Units:
@@ -54,7 +58,7 @@ class Units:
     @classmethod
     def of(cls, prompts: Sequence[Record], unit: str) -> "Units":
         if unit == PROMPT:
-            return cls([tuple(prompt["token_ids"]) for prompt in prompts])
+            return cls([(prompt.get("template"), *prompt["token_ids"]) for prompt in prompts])
         return cls([prompt.get(unit) for prompt in prompts])
 
     def among(self, samples: np.ndarray) -> "Units":

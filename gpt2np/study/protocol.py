@@ -73,13 +73,15 @@ def run_study(
         replace="zero,mean",
         tests="faithfulness,completeness,minimality",
         by="group",
+        claim_under="mean",
+        unit="template",  # there are four, which is too few for intervals. The study gives none either
         threads=threads,
         executor=executor,
         out=out,
         progress=progress,
     )
     recording = job.begin(spell_command("study", model, {"smoke": smoke}))
-    result = job.run(recording, control_samples=range(len(prompts)))
+    result = job.run(recording, control_samples=range(len(prompts)), name_missing=False)
     notes = list(ABOUT["notes"])
     if smoke or not model.identity.pinned:
         reason = "a smoke run has one prompt" if smoke else "this is not the pinned GPT-2"

@@ -66,7 +66,12 @@ class Connection:
         message = self.model.identity, self.model.location, task
         self._seconds_without_outcome = 0
         with self.explaining_faults():
-            return self.executor.submit(run_task, exact_version(), self.pickle(message))
+            try:
+                return self.executor.submit(run_task, exact_version(), self.pickle(message))
+            except BrokenExecutor:
+                raise
+            except RuntimeError as error:  # as after it has been shut down
+                raise InputError(f"the executor takes no more tasks: {error}") from None
 
     def finished(self, futures: list[Future[bytes]]) -> Iterator[tuple[Future[bytes], bytes]]:
         """Those that are done, after a second at most. A failure comes last, so that the rest are kept."""
