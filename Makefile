@@ -13,7 +13,7 @@ study: .venv/report
 	.venv/$(BIN)/gpt2np study
 
 test: .venv/dev
-	.venv/$(BIN)/pytest
+	.venv/$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/dev
 	.venv/$(BIN)/ruff check .

@@ -17,10 +17,10 @@ from distributed import Client
 import gpt2np
 from benchmarks.loopback import Loopback
 from benchmarks.measure import markdown
-from gpt2np import report
-from gpt2np.patching.workers import Workers
-from gpt2np.work.cluster import Cluster
-from gpt2np.work.store import TaskStore
+from gpt2np.engine.workers import Workers
+from gpt2np.executors.cluster import Cluster
+from gpt2np.executors.store import TaskStore
+from gpt2np.show import report
 
 Audit = Callable[..., float]
 

@@ -68,7 +68,7 @@ def _task(task: str, file: str, repeats: str) -> dict:
     import gpt2np
     from benchmarks.prompts import ioi_prompts
     from gpt2np.circuits.edges import Edges, Graph
-    from gpt2np.patching.edits import kept
+    from gpt2np.engine.edits import kept
 
     model = gpt2np.load()
     records = ioi_prompts(model.tokenizer) if task == "ioi" else gpt2np.task(task, model.tokenizer, PROMPTS)

@@ -14,7 +14,7 @@ import numpy as np
 
 import gpt2np
 from experiments.agreement import agreement
-from gpt2np.analysis.completeness import default_budget
+from gpt2np.audits.completeness import default_budget
 from tests.tiny import MANY, write_checkpoint
 
 TINY_CIRCUITS = 40

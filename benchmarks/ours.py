@@ -12,9 +12,9 @@ from benchmarks.measure import peak_mb, sgemm_rate, timed
 from benchmarks.prompts import ioi_prompts
 from benchmarks.workloads import WORKLOADS
 from gpt2np import Condition
-from gpt2np.patching.edits import full, kept
-from gpt2np.patching.nodes.grid import replaced
-from gpt2np.patching.slots import Slots
+from gpt2np.engine.edits import full, kept
+from gpt2np.engine.nodes.grid import replaced
+from gpt2np.engine.slots import Slots
 from gpt2np.prompts.pools import make_pools
 from verify.cases import LONG_TEXT
 

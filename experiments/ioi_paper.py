@@ -37,10 +37,7 @@ for name in ("ioi", "ioi-naive"):
             for order in ("IO first", "S first")
         }
         | {"top1_model": full["top1"] / len(prompts), "top1_circuit": circuit["top1"] / len(prompts)}
-        | {
-            f"G_{how}": max(gap["G"] for gap in gaps if gap["how"] == how)
-            for how in ("class", "search")
-        }
+        | {f"G_{how}": max(gap["G"] for gap in gaps if gap["how"] == how) for how in ("class", "search")}
         | {"heads": len(shares), "heads_over_1_percent": sum(share >= 0.01 for share in shares.values())}
     )
 save_table("ioi_paper", rows)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpt2np.errors import InputError, for_shell
 
-UNFINISHED, MANIFEST = "unfinished", "manifest.json"  # see runs/unfinished.py
+UNFINISHED, MANIFEST = "unfinished", "manifest.json"  # see running/unfinished.py
 
 
 def can_resume(path: str | os.PathLike[str]) -> bool:

@@ -13,9 +13,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import gpt2np
-from gpt2np import report
-from gpt2np.analysis import edge_learning
 from gpt2np.cli import main
+from gpt2np.searches import learning as edge_learning
+from gpt2np.show import report
 
 SHORT_LEARNING = {"STEPS": 4, "STEPS_PER_TASK": 2}
 

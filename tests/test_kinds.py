@@ -9,15 +9,15 @@ import plotly.graph_objects as go
 import pytest
 
 import gpt2np
-from gpt2np.analysis.inputs import read_inputs
-from gpt2np.analysis.passes import Passes
-from gpt2np.analysis.progress import Progress
-from gpt2np.analysis.recording import Recording
-from gpt2np.findings.layout import Section
-from gpt2np.patching.edits import CLEAN
-from gpt2np.report.style import ChartSection, figure
-from gpt2np.results.table import Label
-from gpt2np.runs.kinds import KINDS, Kind
+from gpt2np.engine.edits import CLEAN
+from gpt2np.kinds import KINDS, Kind
+from gpt2np.running.inputs import read_inputs
+from gpt2np.running.passes import Passes
+from gpt2np.running.progress import Progress
+from gpt2np.running.recording import Recording
+from gpt2np.runs.table import Label
+from gpt2np.show.layout import Section
+from gpt2np.show.report.style import ChartSection, figure
 from tests.tiny import RECORDS, cli
 
 FORMAT_1 = Path(__file__).parent / "stored_runs" / "format-1"

@@ -17,7 +17,7 @@ def main() -> int:
         default=os.environ.get("GPT2NP_MODEL"),
         help="the run's model, if it was a folder",
     )
-    parser.add_argument("--write-golden", action="store_true", help="write gpt2np/selftest/golden.npz again")
+    parser.add_argument("--write-golden", action="store_true", help="write gpt2np/verify/golden.npz again")
     arguments = parser.parse_args()
     if arguments.replay and not (arguments.replay / "summary.json").is_file():
         parser.error(f"{arguments.replay} is not a finished run folder")

@@ -11,7 +11,7 @@ from verify.cases import CIRCUIT, LONG_TEXT, PROMPTS, TEXTS
 from verify.hooked import Hooked, minus
 from verify.readout import scores
 
-PATH = Path(__file__).parent.parent / "gpt2np" / "selftest" / "golden.npz"
+PATH = Path(__file__).parent.parent / "gpt2np" / "verify" / "golden.npz"
 SCOPE = "heads,mlps"
 COLUMNS = ["logit_answer", "logit_distractor", "p_answer", "logsumexp"]
 

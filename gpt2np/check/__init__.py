@@ -13,9 +13,9 @@ from gpt2np.check.conclusions import add_conclusions
 from gpt2np.check.derivation import Rows
 from gpt2np.check.rows import prompt_faults, score_faults
 from gpt2np.errors import InputError
-from gpt2np.results.data import Record, ResultData
-from gpt2np.results.folder import MALFORMED, read_folder, require_run_folder
 from gpt2np.run_files import changed_files, listed_files, run_info
+from gpt2np.runs.data import Record, ResultData
+from gpt2np.runs.folder import MALFORMED, read_folder, require_run_folder
 
 CANNOT_PROVE = (
     "This shows that the figures follow from the saved rows, not that the rows came from the model: two "

@@ -9,8 +9,8 @@ from gpt2np.check.claims import SavedCircuit, SavedNodes, Trial, saved_circuit
 from gpt2np.check.conclusions import judged_on_file
 from gpt2np.check.derivation import Rows
 from gpt2np.check.rows import prompt_faults, score_faults
-from gpt2np.results.data import Record
-from gpt2np.results.table import Label
+from gpt2np.runs.data import Record
+from gpt2np.runs.table import Label
 
 
 def faithfulness(rows: Rows, with_corrupt: bool = True) -> Iterator[Record]:

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from gpt2np.check.derivation import Rows
 from gpt2np.circuits.nodes import parse_nodes
-from gpt2np.results.data import Record
+from gpt2np.runs.data import Record
 
 Trial = tuple[str, str]
 Member = tuple[frozenset[str], str, frozenset[str]]  # itself, its class, and the rest of its class

@@ -6,8 +6,8 @@ from fractions import Fraction
 from gpt2np.check.arithmetic import mean, mean_size, minus, share
 from gpt2np.check.derivation import Rows
 from gpt2np.check.intervals import Jackknife
-from gpt2np.results.data import Record
-from gpt2np.results.table import Label
+from gpt2np.runs.data import Record
+from gpt2np.runs.table import Label
 
 
 def _system(rows: Rows, record: Record, system: str, knockout: str, samples: Sequence[int]) -> list[float]:

@@ -7,8 +7,8 @@ from gpt2np.check.derivation import Rows
 from gpt2np.circuits.edge_text import parse_edge_scope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.graph_file import parse_graph
-from gpt2np.results.data import Record
-from gpt2np.results.table import Label
+from gpt2np.runs.data import Record
+from gpt2np.runs.table import Label
 
 SHARES = [thousandths / 1000 for thousandths in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)]
 

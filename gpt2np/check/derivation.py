@@ -9,8 +9,8 @@ from typing import Any, cast
 from gpt2np.check.arithmetic import minus
 from gpt2np.check.intervals import Jackknife
 from gpt2np.errors import InputError
-from gpt2np.results.data import Record, ResultData
-from gpt2np.results.table import Label
+from gpt2np.runs.data import Record, ResultData
+from gpt2np.runs.table import Label
 
 
 class Rows:

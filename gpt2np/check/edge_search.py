@@ -7,7 +7,7 @@ from gpt2np.check.derivation import Rows
 from gpt2np.circuits.edge_text import parse_edge_scope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.graph_file import parse_graph
-from gpt2np.results.data import Record
+from gpt2np.runs.data import Record
 
 ROUNDING = 1e-3  # the size was chosen by other passes than those that were saved
 

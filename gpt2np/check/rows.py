@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpt2np.results.data import Record, ResultData
-from gpt2np.results.table import ScoreTable
+from gpt2np.runs.data import Record, ResultData
+from gpt2np.runs.table import ScoreTable
 
 ROUNDING = 1e-4  # of a float32 logit, and so relative for a probability
 MOST_PER_RULE = 5

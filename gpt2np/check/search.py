@@ -7,8 +7,8 @@ from gpt2np.check.arithmetic import mean, mean_size, minus, share
 from gpt2np.check.audit import faithfulness
 from gpt2np.check.claims import saved_circuit
 from gpt2np.check.derivation import Rows
-from gpt2np.results.data import Record
-from gpt2np.results.table import Label
+from gpt2np.runs.data import Record
+from gpt2np.runs.table import Label
 
 
 def _ends(rows: Rows) -> dict[str, Label]:

@@ -11,10 +11,10 @@ from gpt2np.check.derivation import Rows
 from gpt2np.circuits.edge_text import is_edge_scope, parse_edge_scope
 from gpt2np.circuits.graph_file import parse_graph
 from gpt2np.circuits.nodes import parse_scope
-from gpt2np.results.data import Record
-from gpt2np.results.maps import by_strength
-from gpt2np.results.sweep_table import sweep_csv
-from gpt2np.results.table import Label
+from gpt2np.runs.data import Record
+from gpt2np.runs.maps import by_strength
+from gpt2np.runs.sweep_table import sweep_csv
+from gpt2np.runs.table import Label
 
 DIRECT_TOLERANCE = 1e-3
 

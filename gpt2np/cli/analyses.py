@@ -71,8 +71,8 @@ def _advise_resuming(error: BaseException, folder: str, cluster: str | None) -> 
 
 def _run(analysis: Callable[..., "gpt2np.Result"], *given: Any, **options: Any) -> None:
     """Show the results, and only then say what became of the report."""
-    from gpt2np import report
-    from gpt2np.runs.result import ReportWarning, no_report
+    from gpt2np.result import ReportWarning, no_report
+    from gpt2np.show import report
 
     try:
         with warnings.catch_warnings(action="ignore", category=ReportWarning):

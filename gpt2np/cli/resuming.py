@@ -14,14 +14,14 @@ from gpt2np.cli import main
 from gpt2np.errors import InputError, quote
 from gpt2np.folders import UNFINISHED, can_resume
 from gpt2np.model.loading import load_again, require_same
-from gpt2np.results.data import Record
-from gpt2np.results.folder import MALFORMED, require_run_folder
-from gpt2np.runs.result import Result, add_report, open_run
-from gpt2np.runs.unfinished import Unfinished
+from gpt2np.result import Result, add_report, open_run
+from gpt2np.running.unfinished import Unfinished
+from gpt2np.runs.data import Record
+from gpt2np.runs.folder import MALFORMED, require_run_folder
 
 if TYPE_CHECKING:
+    from gpt2np.executors.submitting import Elsewhere
     from gpt2np.model.gpt2 import GPT2
-    from gpt2np.work.executors import Elsewhere
 
 WHERE = ("threads", "executor")  # the caller's to choose: a folder from elsewhere must never name a scheduler
 

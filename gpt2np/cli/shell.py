@@ -15,7 +15,7 @@ import click
 from gpt2np import __version__
 from gpt2np.cores import MAX_DEFAULT_THREADS, prepare_blas
 from gpt2np.errors import InputError
-from gpt2np.findings.layout import printable
+from gpt2np.show.layout import printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

@@ -17,7 +17,7 @@ from gpt2np.cli.shell import (
     seed_option,
     threads_option,
 )
-from gpt2np.findings.layout import Section, Table, as_text
+from gpt2np.show.layout import Section, Table, as_text
 
 PROMPTS_SHOWN = 5
 FAULTS_SHOWN = 30
@@ -43,9 +43,9 @@ def prompts(
     **reading: Any,
 ) -> None:
     """Show tokens, positions and pools, and list every bad row. Needs no weights."""
-    from gpt2np.analysis.carried import require_no_bos
-    from gpt2np.findings.preview import preview
     from gpt2np.prompts.reading import read_with_references
+    from gpt2np.running.carried import require_no_bos
+    from gpt2np.show.preview import preview
 
     require_one_source(prompts, task)
     if task is None:
@@ -87,7 +87,7 @@ def report(folder: str, text: bool) -> None:
     if not text:
         say(f"Report: {gpt2np.write_report(folder)}")
         return
-    from gpt2np.runs.result import blaming_damage
+    from gpt2np.result import blaming_damage
 
     with blaming_damage(folder):
         say(gpt2np.open_run(folder).details())

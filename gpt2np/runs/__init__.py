@@ -1,1 +1,1 @@
-"""Runs as users meet them: the kinds of run, and results that print, draw, save and check."""
+"""What a run found, as data: its rows, its figures, its verdict and its folder. No model is needed."""

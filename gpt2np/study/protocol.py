@@ -3,15 +3,15 @@
 import os
 from itertools import permutations, product
 
-from gpt2np.analysis.audit import Audit
-from gpt2np.analysis.command import spell_command
+from gpt2np.audits.run import Audit
 from gpt2np.circuits.reading import BUILT_IN
+from gpt2np.executors.submitting import Elsewhere
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.tasks import NEW_NAMES, OLD_NAMES, STUDY_TEMPLATES, Record, ioi_record
-from gpt2np.results.summary import About
-from gpt2np.runs.result import Result
+from gpt2np.result import Result
+from gpt2np.running.command import spell_command
+from gpt2np.runs.summary import About
 from gpt2np.study.published import compare
-from gpt2np.work.executors import Elsewhere
 
 NAMES = {"old": OLD_NAMES, "new": NEW_NAMES}
 TEMPLATES = {"old": (0, 1), "new": (2, 3)}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpt2np.results.summary import Published, Summary
+from gpt2np.runs.summary import Published, Summary
 
 # By names/templates: F(M), F(C*) under zero and under the mean, then the three systems' top-1 counts.
 TABLE = {

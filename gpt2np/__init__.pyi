@@ -1,0 +1,42 @@
+# The public names. Type checkers read this file, and __init__.py imports each name on first use.
+from .audits.run import audit as audit
+from .checkpoint.locate import fetch_weights as fetch_weights
+from .checkpoint.tokenizer import load_tokenizer as load_tokenizer
+from .circuits.circuit import Circuit as Circuit
+from .circuits.circuit import EdgeCircuit as EdgeCircuit
+from .circuits.nodes import parse_nodes as parse_nodes
+from .circuits.reading import read_circuit as read_circuit
+from .circuits.reading import read_ranking as read_ranking
+from .circuits.scopes import parse_scope as parse_scope
+from .cli.resuming import resume as resume
+from .curves.run import curve as curve
+from .engine.edits import Condition as Condition
+from .engine.edits import Edit as Edit
+from .engine.scorer import Scorer as Scorer
+from .errors import InputError as InputError
+from .explain.attention import attention_chart as attention_chart
+from .explain.attention import attention_table as attention_table
+from .explain.attribution import direct_attribution as direct_attribution
+from .explain.cache import cache as cache
+from .explain.lens import logit_lens as logit_lens
+from .explain.loading import load as load
+from .explain.model import Model as Model
+from .explain.weights import copy_scores as copy_scores
+from .explain.weights import head_weights as head_weights
+from .explain.weights import neuron_weights as neuron_weights
+from .model.run import Run as Run
+from .prompts.prompt import Prompt as Prompt
+from .prompts.reading import read_prompts as read_prompts
+from .prompts.tasks import task as task
+from .result import Result as Result
+from .result import check_run as check_run
+from .result import open_run as open_run
+from .result import write_report as write_report
+from .searches.run import search as search
+from .study.protocol import run_study as run_study
+from .study.protocol import study_prompts as study_prompts
+from .study.protocol import study_references as study_references
+from .sweeps.run import sweep as sweep
+from .verify import verify_machine as verify_machine
+
+__version__: str

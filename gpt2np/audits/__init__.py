@@ -1,0 +1,1 @@
+"""Audits: the four tests of a circuit. Start at run.py."""

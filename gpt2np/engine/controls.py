@@ -1,0 +1,95 @@
+"""What the controls on the patching are, and how they are judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpt2np.checkpoint.weights import Weights
+from gpt2np.circuits.edges import Edges
+from gpt2np.circuits.nodes import Nodes
+from gpt2np.engine.edits import Condition, kept
+from gpt2np.model.layout import even_slices
+from gpt2np.model.ops import layer_norm
+
+SECOND_ROUTE_TOLERANCE = 1e-3
+TIMES_ROUNDING = 10  # where float32 cannot fix a pass's logits that closely
+
+
+class Control(NamedTuple):
+    name: str
+    exact: bool
+    has_passes: bool = True  # of its own; one without watches the scored passes
+
+    def record(self, prompts: int, error: float, rounding: float = 0.0) -> dict[str, Any]:
+        """`rounding`, where it was measured, is how far the logits move on rounding a pass otherwise."""
+        tolerance = 0.0 if self.exact else max(SECOND_ROUTE_TOLERANCE, TIMES_ROUNDING * rounding)
+        record = {
+            "name": self.name,
+            "passes": prompts if self.has_passes else 0,
+            "max_error": error if np.isfinite(error) else None,
+            "exact": self.exact,
+            "tolerance": tolerance,
+            "holds": error <= tolerance,
+        }
+        if tolerance > SECOND_ROUTE_TOLERANCE:
+            record["rounding"] = rounding
+        return record
+
+
+EMPTY = Control("empty intervention", exact=True)
+OWN_VALUES = Control("scope replaced by its own values", exact=True)
+UNCHANGED = Control("slices that were not replaced", exact=True, has_passes=False)
+SUM_OF_EDGES = Control("every edge summed", exact=False)
+
+
+def second_route(replacement: str) -> Control:
+    return Control(f"second route, {replacement}", exact=False)
+
+
+@dataclass(frozen=True)
+class Controls:
+    scope: Nodes | Edges
+    circuit: Nodes | Edges
+    replacements: Sequence[str]
+    samples: frozenset[int]  # the prompts to run them on
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """The planned passes that the second routes must match."""
+        return [kept(self.circuit, self.scope, source) for source in self.replacements]
+
+    @property
+    def members(self) -> list[Control]:
+        routes = [second_route(source) for source in self.replacements]
+        if isinstance(self.scope, Edges):
+            return [SUM_OF_EDGES, *routes]
+        return [EMPTY, OWN_VALUES, *routes, UNCHANGED]
+
+    def of(self, samples: Sequence[int]) -> "Controls | None":
+        """For some of the prompts, numbered among themselves."""
+        chosen = frozenset(number for number, sample in enumerate(samples) if sample in self.samples)
+        return replace(self, samples=chosen) if chosen else None
+
+    def content(self) -> object:
+        return [condition.digest for condition in self.conditions], sorted(self.samples)
+
+
+def largest_logit_gaps(weights: Weights, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """For each pair of final streams [row, d_model], the largest difference in any logit.
+
+    The unembedding is linear, so unembedding the gap between two streams gives the gap in every logit.
+    """
+    errors = np.zeros(len(pairs))
+    unequal = [number for number, pair in enumerate(pairs) if not np.array_equal(*pair)]
+    if unequal:
+        first = np.concatenate([pairs[number][0] for number in unequal])
+        second = np.concatenate([pairs[number][1] for number in unequal])
+        gaps = layer_norm(first, weights.final_norm) - layer_norm(second, weights.final_norm)
+        tiles = even_slices(0, len(weights.unembedding), 2048)
+        by_row = np.max(
+            [np.abs(weights.unembedding[tokens] @ gaps.T).max(axis=0) for tokens in tiles], axis=0
+        )
+        errors[unequal] = by_row.reshape(len(unequal), -1).max(axis=1)
+    return errors

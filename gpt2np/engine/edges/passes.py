@@ -1,0 +1,132 @@
+"""Conditions on edges, run on one set of slots."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpt2np.circuits.edges import Edges, Graph
+from gpt2np.engine.edges.trace import EdgeDonors, EdgeTrace
+from gpt2np.engine.edits import Condition, edge_indices
+from gpt2np.engine.slots import Classes, Lanes
+from gpt2np.model.edge_ops import head_changes, receive
+from gpt2np.model.execution import Execution
+from gpt2np.model.plan import Cells, Plan
+from gpt2np.model.planner import make_plan
+from gpt2np.model.steps import made_by
+
+RUN_BYTES, RUN_CELLS = 170 * 2**20, 10_000  # for the lanes that are run together
+# A circuit runs beside a larger one if it needs this share of that one's senders, and no others.
+LIKENESS = 0.6
+
+
+def kept_edges(condition: Condition, classes: Classes, graph: Graph) -> np.ndarray:
+    """bool [class, sender, receiver]"""
+    kept = np.tile(graph.valid.ravel(), (classes.count, 1))
+    for edit in condition.edits:
+        dropped = np.zeros_like(kept)
+        for position, flat in edge_indices(edit.nodes).items():
+            dropped[classes.at[position][:, None], flat] = True
+        for position, flat in edge_indices(edit.spare).items():
+            dropped[classes.at[position][:, None], flat] = False
+        kept &= ~dropped
+    return kept.reshape(-1, *graph.valid.shape)
+
+
+def kept_anywhere(condition: Condition, graph: Graph) -> np.ndarray:
+    """bool [sender, receiver]: all but the edges that are dropped at every position."""
+    kept = graph.valid.copy()
+    for edit in condition.edits:
+        if isinstance(edit.nodes, Edges) and None in edit.nodes.indices:
+            dropped = edit.nodes.masks()[None]
+            if isinstance(edit.spare, Edges):
+                dropped = dropped & ~edit.spare.anywhere()
+            kept &= ~dropped
+    return kept
+
+
+def is_sparse(condition: Condition, graph: Graph) -> bool:
+    """Whether it has fewer terms from the empty circuit than from the model."""
+    return bool(2 * kept_anywhere(condition, graph).sum() < graph.valid.sum())
+
+
+def trace_conditions(
+    donors: EdgeDonors,
+    conditions: Sequence[Condition],
+    lanes: Lanes,
+    cells: Cells,
+    from_empty: bool,
+    for_gradients: bool = False,
+    could_be_kept: Edges | None = None,
+) -> EdgeTrace:
+    graph = Graph.of(donors.model.config)
+    classes = donors.slots.classes(at for each in conditions for edit in each.edits for at in edit.positions)
+    kept = np.concatenate([kept_edges(condition, classes, graph) for condition in conditions])
+    mask = np.arange(len(conditions))[:, None] * classes.count + classes.of_slot
+    return EdgeTrace(donors, lanes, cells, kept, mask, from_empty, for_gradients, could_be_kept)
+
+
+class Finals(NamedTuple):
+    conditions: list[Condition]
+    streams: np.ndarray  # [row, d_model]
+    rows: np.ndarray  # [condition, slot read]
+
+
+class EdgePasses:
+    def __init__(self, donors: EdgeDonors, read: np.ndarray) -> None:
+        self.donors, self.read, self.graph = donors, read, Graph.of(donors.model.config)
+        self.flops = 0
+
+    def run(self, conditions: Sequence[Condition]) -> Iterator[Finals]:
+        """Some of the conditions at a time, with their final streams."""
+        sparse = [condition for condition in conditions if is_sparse(condition, self.graph)]
+        yield from self.run_together([each for each in conditions if each not in sparse], from_empty=False)
+        for family in self._families(sparse):
+            yield from self.run_together(family, from_empty=True)
+
+    def final(self, condition: Condition) -> np.ndarray:
+        """[slot read, d_model]: one condition's final stream."""
+        (found,) = self.run([condition])
+        return found.streams[found.rows[0]]
+
+    def _families(self, conditions: Sequence[Condition]) -> list[list[Condition]]:
+        """Lanes share rows, but each pays for every head that any of them needs."""
+        live = {each: self.donors.live_senders(kept_anywhere(each, self.graph)) for each in conditions}
+        families: list[list[Condition]] = []
+        for condition in sorted(conditions, key=lambda each: -live[each].sum()):
+            for family in families:
+                mine, theirs = live[condition], live[family[0]]
+                if (mine <= theirs).all() and mine.sum() >= LIKENESS * theirs.sum():
+                    family.append(condition)
+                    break
+            else:
+                families.append([condition])
+        return families
+
+    def run_together(self, conditions: list[Condition], from_empty: bool) -> Iterator[Finals]:
+        if not conditions:
+            return
+        parts = min(len(conditions), math.ceil(len(conditions) * len(self.donors.slots) / RUN_CELLS))
+        if parts == 1:
+            lanes = Lanes(self.donors.slots, [False] * len(conditions))
+            cells = lanes.cells(self.read)
+            plan = make_plan(trace_conditions(self.donors, conditions, lanes, cells, from_empty).last, cells)
+            parts = min(len(conditions), math.ceil(self._bytes(plan) / RUN_BYTES))
+        if parts > 1:
+            for part in np.array_split(np.arange(len(conditions)), parts):
+                yield from self.run_together([conditions[index] for index in part], from_empty)
+            return
+        self.flops += plan.flops()
+        distinct, rows = np.unique(plan.readout, return_inverse=True)
+        yield Finals(conditions, Execution(plan).final()[distinct], rows.reshape(len(conditions), -1))
+
+    def _bytes(self, plan: Plan) -> int:
+        """The heads' changes, which are all kept, and the largest input with its norm, beside the usual."""
+        changes, inputs = 0, 0
+        for step, planned in plan.steps.items():
+            if made_by(step, head_changes):
+                changes += planned.rows * (1 + len(step.constants[0]))
+            elif made_by(step, receive):
+                inputs = max(inputs, planned.rows * step.constants[0].shape[1])
+        return 4 * self.donors.model.config.d_model * (changes + 2 * inputs + 10 * plan.peak_rows)

@@ -1,0 +1,82 @@
+"""Conditions on edges: cutting them into tasks, and scoring one task."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt2np.circuits.edges import Graph
+from gpt2np.engine.donors import UneditedPass
+from gpt2np.engine.edges.passes import EdgePasses, is_sparse
+from gpt2np.engine.edges.trace import SENDERS, EdgeDonors
+from gpt2np.engine.edits import CORRUPT, Condition, Source
+from gpt2np.engine.readout.scores import PassScores
+from gpt2np.engine.slots import Slots, slot_count
+from gpt2np.engine.task import PassesTask, Piece
+from gpt2np.engine.workers import Arrays
+from gpt2np.model.chunks import chunk_count, split_evenly
+from gpt2np.model.gpt2 import GPT2
+
+TASK_TOKENS = 400  # in GPT-2 small: enough for the full GEMM rate when circuits are run one at a time
+TASK_CELLS = 8_000  # tokens times conditions: a few seconds of work, of which the donors' pass is little
+FEW_CONDITIONS = 8
+SMALL_SENDER_WIDTH = 157 * 768  # GPT-2 small's senders times its d_model
+
+
+def source_of(condition: Condition) -> Source:
+    """The unedited model can ride with any replacement."""
+    return condition.edits[0].source if condition.edits else "zero"
+
+
+def edge_donors(task: PassesTask, model: GPT2, slots: Slots, source: Source) -> EdgeDonors:
+    if source != CORRUPT:
+        return EdgeDonors(model, slots, task.tables(model, slots)[source], resampled=False)
+    pairs = UneditedPass(model, slots, SENDERS, task.readout.slots_read(slots), corrupt=True)
+    return EdgeDonors(model, slots, pairs.donor(), resampled=True)
+
+
+@dataclass(frozen=True)
+class EdgeTask(PassesTask):
+    """Its conditions have one source."""
+
+    def cut(self, model: GPT2) -> list[Piece]:
+        whole, graph = self.whole(), Graph.of(model.config)
+        lengths = [slot_count(self.prompts[sample]) for sample in whole.samples]
+        # What a token holds grows with the senders, and with their width.
+        most_tokens = TASK_TOKENS * SMALL_SENDER_WIDTH / (graph.n_senders * model.config.d_model)
+        sparse = {index for index in whole.conditions if is_sparse(self.conditions[index], graph)}
+        dense = [index for index in whole.conditions if index not in sparse]
+        kinds = [(whole.conditions, most_tokens)]
+        if len(dense) > FEW_CONDITIONS:  # they share most of the model's rows, so few prompts fill a task
+            kinds = [(sorted(sparse), most_tokens), (dense, min(most_tokens, TASK_CELLS / len(dense)))]
+        parts = []
+        for conditions, tokens in kinds:
+            if not conditions:
+                continue
+            for run in split_evenly(lengths, chunk_count(sum(lengths), tokens)):
+                cells = sum(lengths[run]) * len(conditions)
+                count = min(len(conditions), math.ceil(cells / (1.25 * TASK_CELLS)))
+                for some in np.array_split(conditions, count):
+                    parts.append(Piece(whole.samples[run], some.tolist()))
+        return parts
+
+    def run(self, model: GPT2) -> Arrays:
+        slots = Slots(self.prompts)
+        final, rows, flops = self._final_streams(model, slots, self.scored)
+        sides = np.zeros(len(rows), np.int64)
+        return self.outcome(PassScores(self.readout, model.weights, slots, final, rows, sides), flops)
+
+    def _final_streams(
+        self, model: GPT2, slots: Slots, conditions: Sequence[Condition]
+    ) -> tuple[np.ndarray, np.ndarray, int]:
+        donors = edge_donors(self, model, slots, source_of(conditions[-1]))
+        passes = EdgePasses(donors, self.readout.slots_read(slots))
+        finals, offset = [], 0
+        rows_of: dict[Condition, np.ndarray] = {}
+        for some, final, rows in passes.run(list(dict.fromkeys(conditions))):
+            rows_of |= dict(zip(some, rows + offset, strict=True))
+            finals.append(final)
+            offset += len(final)
+        rows = np.array([rows_of[condition] for condition in conditions])
+        return np.concatenate(finals), rows, passes.flops

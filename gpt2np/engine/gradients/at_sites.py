@@ -1,0 +1,56 @@
+"""The gradient of a metric at sites."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt2np.engine.donors import unedited_final
+from gpt2np.engine.gradients.differentiate import TASK_BYTES, Differentiation, tape_bytes
+from gpt2np.engine.key_axis import with_keys
+from gpt2np.engine.nodes.grid import Grid
+from gpt2np.engine.slots import Slots, slot_count
+from gpt2np.engine.task import PassesTask, Piece
+from gpt2np.engine.workers import Arrays
+from gpt2np.model.chunks import chunk_count, split_evenly
+from gpt2np.model.gpt2 import GPT2
+from gpt2np.model.steps import stops_up_to
+from gpt2np.model.tracing import trace
+from gpt2np.prompts.positions import Position
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientTask(PassesTask):
+    """Under its one condition. The outcome has each site's [layer, row, ...], for the rows `at`."""
+
+    sites: tuple[str, ...]
+    at: Position | None
+    longest: int  # a pattern's key positions
+
+    def content(self) -> object:
+        return super().content(), self.sites, self.at, self.longest
+
+    def cut(self, model: GPT2) -> list[Piece]:
+        lengths = [slot_count(prompt) for prompt in self.prompts]
+        samples = list(range(len(self.prompts)))
+        count = chunk_count(sum(lengths), TASK_BYTES / tape_bytes(model.config))
+        return [Piece(samples[run], [0]) for run in split_evenly(lengths, count)]
+
+    def run(self, model: GPT2) -> Arrays:
+        slots = Slots(self.prompts)
+        wanted = slots.at(self.at) & slots.in_prompt
+        grid = Grid(slots, [], self.tables(model, slots), model.config, apart=self.conditions)
+        run = Differentiation(model, self.readout, grid.lanes, 1, wanted)
+        last = trace(model.weights, run.cells, {"neurons", *self.sites, *grid.places})
+        stops = {stop for stop in stops_up_to(last) if stop.place.site in self.sites}
+        unedited = None
+        if self.readout.against_the_model:
+            unedited = unedited_final(model, slots, run.read)
+        run.forward(last, stops, swaps=grid.swaps, unedited=unedited)
+
+        layers: dict[str, list[np.ndarray]] = {site: [] for site in self.sites}
+        for stop, gradient in run.backward(stops):
+            gradient = gradient[wanted[run.own]]
+            if stop.place.site == "pattern":
+                gradient = with_keys(gradient, self.longest)
+            layers[stop.place.site].insert(0, gradient)
+        return {site: np.stack(found) for site, found in layers.items()}

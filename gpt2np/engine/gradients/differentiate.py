@@ -1,0 +1,110 @@
+"""One forward and backward pass of a metric, for lanes that share no row where a gradient is wanted."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpt2np.checkpoint.config import Config
+from gpt2np.engine.donors import SlotValues
+from gpt2np.engine.readout.columns import Readout
+from gpt2np.engine.readout.scores import PassScores
+from gpt2np.engine.slots import Lanes
+from gpt2np.metrics.record import Slopes
+from gpt2np.model.assign import by_unit
+from gpt2np.model.backward import backward
+from gpt2np.model.execution import Execution, take
+from gpt2np.model.gpt2 import GPT2
+from gpt2np.model.plan import Cells, Swaps, no_swaps
+from gpt2np.model.planner import make_plan
+from gpt2np.model.steps import Step, Stop
+from gpt2np.sites import Place, units_at
+
+TASK_BYTES = 230 * 2**20
+
+
+def tape_bytes(config: Config) -> int:
+    """What one row keeps for the backward pass: each layer's two streams, q, k, v, neurons and outputs."""
+    return 4 * config.n_layer * (7 * config.d_model + config.d_mlp)
+
+
+class Differentiation:
+    """Gradients are taken in the last `count` lanes, from the first slot `wanted` in each prompt onward.
+
+    With `every_row`, those rows are computed even where nothing reads them. In a sparse circuit, the slope
+    of an edge at zero needs its sender's change all the same.
+    """
+
+    def __init__(
+        self,
+        model: GPT2,
+        readout: Readout,
+        lanes: Lanes,
+        count: int,
+        wanted: np.ndarray,
+        every_row: bool = False,
+    ) -> None:
+        self.model, self.readout, self.lanes, self.count = model, readout, lanes, count
+        slots = lanes.slots
+        self.read = readout.slots_read(slots)
+        is_end = np.arange(len(slots)) == slots.ends[slots.prompt_of]
+        is_own = slots.from_first(wanted | is_end)
+        self.own = np.flatnonzero(is_own)  # slots
+        own = np.zeros(lanes.cell.shape, bool)
+        own[-count:] = is_own
+        readout_cells = lanes.cell[-count:, self.read].ravel()
+        self.cells: Cells = replace(lanes.cells(self.read, own), readout=readout_cells, keep_own=every_row)
+
+    def forward(
+        self,
+        last: Step,
+        stops: Collection[Stop],
+        keep: Collection[Step] = (),
+        swaps: Swaps = no_swaps,
+        unedited: SlotValues | None = None,
+    ) -> None:
+        """`stops` will be asked for gradients, and `keep` for values. KL needs the `unedited` finals."""
+        self.plan = make_plan(last, self.cells, swaps, locate={*stops, *keep})
+        self.execution = Execution(self.plan, keep, for_gradients=True)
+        final = self.execution.final()
+        rows = self.plan.readout.reshape(self.count, -1)
+        sides = self.lanes.sides[-self.count :]
+        if self.readout.against_the_model:
+            assert unedited is not None
+            rows = np.vstack([len(final) + np.arange(len(self.read)), rows])
+            final = np.concatenate([final, unedited.at(self.read)[:, 0]])
+            sides = np.append(0, sides)
+        self.scores = PassScores(self.readout, self.model.weights, self.lanes.slots, final, rows, sides, True)
+
+    @property
+    def flops(self) -> int:
+        return self.plan.flops() + 2 * (self.plan.flops(own=True) + self.scores.flops)
+
+    def table(self, kept: Step, place: Place) -> SlotValues:
+        """A kept step's values at a place, in the first of the lanes. The others' are freed."""
+        rows, row = np.unique(self.plan.row_of_cell[kept][self.lanes.cell[-self.count]], return_inverse=True)
+        values = take(self.execution.values.pop(kept), rows)
+        if values.ndim == 2:  # otherwise it is by head already, and may lack those that are dead
+            values = by_unit(values, units_at(place.site, self.model.config))
+        return SlotValues(values, row)
+
+    def backward(
+        self, stops: Collection[Stop], slopes: Slopes | None = None
+    ) -> Iterator[tuple[Stop, np.ndarray]]:
+        """Each stop's gradient [own slot, ...], summed over the lanes, from the last stop to the first."""
+        seed = self.scores.gradient(self.scores.metric_slopes() if slopes is None else slopes)
+        seed = seed[: self.plan.steps[self.plan.last].own_rows]
+        for stop, gradient in backward(self.execution, seed, stops):
+            assert isinstance(stop, Stop)
+            computed = self.plan.row_of_cell[stop][self.lanes.cell[-1, self.own]] >= 0
+            by_lane = gradient.reshape(self.count, computed.sum(), *gradient.shape[1:])
+            total = by_lane[0] if self.count == 1 else by_lane.sum(axis=0)
+            if not computed.all():  # what no readout sees has no gradient
+                total = _among_zeros(total, computed)
+            yield stop, total
+
+
+def _among_zeros(rows: np.ndarray, where: np.ndarray) -> np.ndarray:
+    spread = np.zeros((len(where), *rows.shape[1:]), np.float32)
+    spread[where] = rows
+    return spread

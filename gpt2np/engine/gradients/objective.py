@@ -1,0 +1,106 @@
+"""How far a circuit with weighted edges is from the model, and the gradient of that by each weight."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpt2np.circuits.edges import Edges
+from gpt2np.engine.donors import unedited_final
+from gpt2np.engine.edges.passes import is_sparse, kept_edges
+from gpt2np.engine.edges.task import EdgeTask, edge_donors, source_of
+from gpt2np.engine.edges.trace import EdgeTrace
+from gpt2np.engine.gradients.differentiate import Differentiation, tape_bytes
+from gpt2np.engine.gradients.edge_slopes import edge_slopes, sender_changes
+from gpt2np.engine.readout.scores import PassScores
+from gpt2np.engine.slots import Classes, Lanes, Slots, slot_count
+from gpt2np.model.chunks import split_evenly
+from gpt2np.model.gpt2 import GPT2
+
+KL_WEIGHT = 3.0
+PASS_BYTES = 600 * 2**20  # if every head were live at every token, which is seldom so
+LEAST_ERROR = 1e-6  # below this is rounding
+
+
+class Objective:
+    """log R + KL_WEIGHT * log KL: the mean error in the metric, and the mean divergence from the model.
+
+    Either can be small while the other is lost. In logs, neither the metric's units nor the task's difficulty
+    tips the balance. `job` has the prompts, and the empty circuit as its one condition. Their donors are
+    computed on first use, and kept.
+    """
+
+    def __init__(self, job: EdgeTask) -> None:
+        self.job, self.empty = job, job.conditions[0]
+        self.model: GPT2 | None = None
+        self.flops = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Objective, (self.job,)
+
+    def _prepare(self, model: GPT2) -> None:
+        slots = Slots(self.job.prompts)
+        self.donors = edge_donors(self.job, model, slots, source_of(self.empty))
+        self.unedited = unedited_final(model, slots, self.job.readout.slots_read(slots))
+        self.model = model
+
+    def at(
+        self, model: GPT2, samples: Sequence[int], edges: Edges, weights: np.ndarray, usual: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """These prompts' R and KL, and the slopes [prompt, edge] at `weights`. The other edges are dropped.
+
+        The slopes of the logs are taken at the `usual` R and KL, to which a few prompts are a poor guide.
+        """
+        if self.model is not model:
+            self._prepare(model)
+        lengths = [slot_count(self.job.prompts[sample]) for sample in samples]
+        token_bytes = tape_bytes(model.config) + 4 * 4 * model.config.d_model * edges.graph.n_senders
+        runs = split_evenly(lengths, math.ceil(sum(lengths) * token_bytes / PASS_BYTES))
+        passes = [self._pass(model, samples[run], edges, weights[run], usual) for run in runs]
+        errors, slopes = (np.concatenate(parts) for parts in zip(*passes, strict=True))
+        return np.maximum(errors.mean(axis=0), LEAST_ERROR), slopes
+
+    def _pass(
+        self, model: GPT2, samples: Sequence[int], edges: Edges, weights: np.ndarray, usual: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        donors = self.donors.of(samples)
+        slots, lanes = donors.slots, Lanes(donors.slots, [False])
+        classes = slots.classes([*self.empty.edits[0].positions, *edges.positions])
+        kept = self._kept(edges, weights, classes)
+        mask = slots.prompt_of * classes.count + classes.of_slot
+
+        from_empty = is_sparse(self.empty, edges.graph)
+        run = Differentiation(model, self.job.readout, lanes, 1, donors.matters, every_row=from_empty)
+        traced = EdgeTrace(donors, lanes, run.cells, kept, mask, from_empty, for_gradients=True)
+        unedited = self.unedited.of(self.donors.slots.of(samples))
+        run.forward(traced.last, {*traced.senders, *traced.receivers}, traced.senders, unedited=unedited)
+        self.flops += run.flops
+
+        live = {stop.place: run.table(stop, stop.place) for stop in traced.senders}
+        changes = sender_changes(
+            traced, run.own, lambda at, own: (live[at].at(own), donors.output(at).at(own))
+        )
+        model_D, D = self.job.readout.metric.value(run.scores.columns)
+        errors = np.column_stack([np.abs(D - model_D), run.scores.columns["kl"][1]])
+        return errors, edge_slopes(traced, run, changes, edges, _by_column(run.scores, usual)).T
+
+    def _kept(self, edges: Edges, weights: np.ndarray, classes: Classes) -> np.ndarray:
+        """[mask, sender, receiver]: every edge's weight, with a mask for each prompt and class."""
+        empty = kept_edges(self.empty, classes, edges.graph).reshape(classes.count, -1)
+        kept = np.tile(empty.astype(np.float32), (len(weights), 1, 1))  # [prompt, class, flat index]
+        first = 0
+        for position, flat in edges.indices.items():
+            there = slice(None), classes.at[position][:, None], flat
+            kept[there] = np.maximum(kept[there], weights[:, None, first : first + len(flat)])
+            first += len(flat)
+        return kept.reshape(-1, *edges.graph.valid.shape)
+
+
+def _by_column(scores: PassScores, usual: np.ndarray) -> dict[str, np.ndarray]:
+    """The objective's derivative by each column. The first pass is the model's."""
+    R, kl = usual
+    D = scores.readout.metric.value(scores.columns)
+    by_D = np.sign(D - D[0]) / R
+    slopes = {name: slope * by_D for name, slope in scores.metric_slopes().items()}
+    return slopes | {"kl": slopes.get("kl", np.zeros_like(D)) + KL_WEIGHT / kl}

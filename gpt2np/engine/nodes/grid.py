@@ -1,0 +1,191 @@
+"""Conditions on nodes, as the swaps that the planner takes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpt2np.checkpoint.config import Config
+from gpt2np.engine.donors import Donor
+from gpt2np.engine.edits import Condition, Edit, Source, with_sources
+from gpt2np.engine.key_axis import by_weight
+from gpt2np.engine.slots import Classes, Lanes, Slots, distinct_rows
+from gpt2np.engine.steering import Steering
+from gpt2np.model.assign import How
+from gpt2np.model.plan import Swap
+from gpt2np.sites import Place, units_at
+
+_AN_ARRAY = 0  # in place of a source's number
+
+
+def replaced(edit: Edit, classes: Classes, config: Config) -> dict[str, np.ndarray]:
+    """For each site, what an edit replaces: bool [layer, class, unit].
+
+    A pattern has a unit for each head and each class of keys.
+    """
+    masks: dict[str, np.ndarray] = {}
+    for found, is_replaced in zip(edit.footprints, (True, False), strict=True):
+        for (site, position, keys), (layers, units) in found.items():
+            count = units_at(site, config)
+            if site == "pattern":
+                count *= classes.count
+                units = units * classes.count + classes.at[keys][:, None, None]
+            if site not in masks:
+                masks[site] = np.zeros((config.n_layer, classes.count, count), bool)
+            masks[site][layers, classes.at[position][:, None], units] = is_replaced
+    return masks
+
+
+class _Steered(NamedTuple):
+    """An edit by an array, or within a subspace. These apply one after another."""
+
+    lane: int
+    edit: Edit
+    number: int  # of its source
+    mask: np.ndarray  # bool [layer, class, unit], less what later edits replace
+
+
+class Grid:
+    """A lane for each condition and for each that it takes values from, then one for each of `apart`.
+
+    A source that has tables among the `donors` needs no lane. The lanes `apart` are never a source, and are
+    not merged with equal ones.
+    """
+
+    def __init__(
+        self,
+        slots: Slots,
+        conditions: Sequence[Condition],
+        donors: Mapping[Source, Donor],
+        config: Config,
+        apart: Sequence[Condition] = (),
+    ) -> None:
+        self.config = config
+        sources = (edit.source for condition in apart for edit in condition.edits)
+        in_lanes = [source for source in sources if isinstance(source, Condition) and source not in donors]
+        shared = with_sources([*conditions, *in_lanes], donors)
+        self.conditions = [*shared, *apart]
+        self.lane_of = {condition: lane for lane, condition in enumerate(shared)}
+        self.lanes = Lanes(slots, [condition.corrupt for condition in self.conditions])
+        self.classes = slots.classes(
+            position
+            for condition in self.conditions
+            for edit in condition.edits
+            for position in edit.positions
+        )
+
+        # Sources are numbered from 1: the tables, and then each lane's first, second, ... other lane.
+        self._tables = dict(enumerate(donors.values(), 1))
+        self._other_lane: dict[int, np.ndarray] = {}  # by number, [lane]
+        self._source: dict[str, np.ndarray] = {}  # by site, the number in [layer, lane, class, unit]
+        self._steered: dict[str, list[_Steered]] = {}  # by site, in each lane's order
+        self.places: set[Place] = set()  # where anything is edited
+        for lane, condition in enumerate(self.conditions):
+            self._add_lane(lane, condition, list(donors))
+        self._source_cells = {
+            number: self.lanes.by_cell(self.lanes.cell[other]) for number, other in self._other_lane.items()
+        }
+
+    def _add_lane(self, lane: int, condition: Condition, sources: list[Source]) -> None:
+        """A cell takes its last whole replacement, and then the steering that comes after that."""
+        steered: dict[str, list[_Steered]] = {}
+        for edit in condition.edits:
+            number = self._number_of(edit.source, lane, sources)
+            for site, mask in replaced(edit, self.classes, self.config).items():
+                self._open(site, mask)
+                if edit.how == "replace" and edit.within is None:
+                    self._source[site][:, lane][mask] = number
+                    for earlier in steered.get(site, ()):
+                        earlier.mask[mask] = False
+                if number == _AN_ARRAY or edit.within is not None:
+                    steered.setdefault(site, []).append(_Steered(lane, edit, number, mask))
+        for site, found in steered.items():
+            self._steered.setdefault(site, []).extend(found)
+
+    def _number_of(self, source: Source, lane: int, sources: list[Source]) -> int:
+        """Among one lane's `sources`, which another lane joins on first use."""
+        if isinstance(source, Steering):
+            return _AN_ARRAY
+        if isinstance(source, Condition) and source not in sources:
+            sources.append(source)
+            if len(sources) not in self._other_lane:
+                self._other_lane[len(sources)] = np.zeros(len(self.conditions), np.int64)
+            self._other_lane[len(sources)][lane] = self.lane_of[source]
+        return 1 + sources.index(source)
+
+    def _open(self, site: str, mask: np.ndarray) -> None:
+        """Note a site at the layers where a bool [layer, class, unit] edits it."""
+        if site not in self._source:
+            self._source[site] = np.zeros((len(mask), len(self.conditions), *mask.shape[1:]), np.int16)
+        layers = np.flatnonzero(mask.any(axis=(1, 2)))
+        self.places.update(Place(layer, site) for layer in layers.tolist())
+
+    def swaps(self, place: Place) -> list[Swap]:
+        if place not in self.places:
+            return []
+        swaps = [*self._replacements(place), *self._steerings(place)]
+        if place.site == "pattern":
+            return [by_weight(swap, self.lanes, self.classes) for swap in swaps if swap.mask.any()]
+        return swaps
+
+    def _masks(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A bool [lane, class, unit] as its distinct masks, and each cell's."""
+        masks, mask = distinct_rows(chosen.reshape(-1, chosen.shape[2]))
+        return masks, self.lanes.by_cell(mask.reshape(chosen.shape[:2])[:, self.classes.of_slot])
+
+    def _from_source(self, number: int, chosen: np.ndarray, place: Place) -> Swap:
+        if number in self._tables:
+            table = self._tables[number](place)
+            return Swap(*self._masks(chosen), self.lanes.by_cell(table.row), table.values)
+        return Swap(*self._masks(chosen), self._source_cells[number], None)
+
+    def _replacements(self, place: Place) -> Iterator[Swap]:
+        source = self._source[place.site][place.layer]
+        for number in (*self._tables, *self._other_lane):
+            if (chosen := source == number).any():
+                yield self._from_source(number, chosen, place)
+
+    def _steerings(self, place: Place) -> Iterator[Swap]:
+        """Every lane's first, then every lane's second, and so on. Those of one kind share a swap."""
+        turns: dict[tuple[int, int, How, bool], list[_Steered]] = {}
+        so_far: Counter[int] = Counter()
+        for each in self._steered.get(place.site, ()):
+            if each.mask[place.layer].any():
+                so_far[each.lane] += 1
+                kind = each.number, each.edit.how, each.edit.within is not None
+                turns.setdefault((so_far[each.lane], *kind), []).append(each)
+        for (_, number, how, is_partial), together in sorted(turns.items()):
+            chosen = np.zeros(self._source[place.site].shape[1:], bool)
+            for each in together:
+                chosen[each.lane] = each.mask[place.layer]
+            if number == _AN_ARRAY:
+                arrays, array = self._distinct(together, lambda edit: edit.source)
+                table = [steering.table_row(nodes, place, self.config) for steering, nodes in arrays]
+                swap = Swap(*self._masks(chosen), array, np.stack(table), how)
+            else:
+                swap = self._from_source(number, chosen, place)
+            yield self._within_subspaces(swap, together, place) if is_partial else swap
+
+    def _distinct(
+        self, together: Sequence[_Steered], array_of: Callable[[Edit], Any]
+    ) -> tuple[list[tuple[Any, Any]], np.ndarray]:
+        """Some lanes' distinct arrays, each with its nodes, and each cell's. Equal ones can share rows."""
+        numbers: dict[tuple[Any, Any], int] = {}
+        of_lane = np.zeros((len(self.conditions), 1), np.int64)
+        for each in together:
+            of_lane[each.lane] = numbers.setdefault((array_of(each.edit), each.edit.nodes), len(numbers))
+        return list(numbers), self.lanes.by_cell(of_lane)
+
+    def _within_subspaces(self, swap: Swap, together: Sequence[_Steered], place: Place) -> Swap:
+        """A basis belongs to a mask, so each mask is repeated for every subspace that it is used with."""
+        subspaces, subspace = self._distinct(together, lambda edit: edit.within)
+        bases = [each.bases(nodes, place, self.config) for each, nodes in subspaces]
+        pair_of_cell = np.where(swap.mask == 0, 0, subspace * len(swap.masks) + swap.mask)
+        pairs = np.union1d([0], pair_of_cell)
+        their_subspaces, their_masks = np.divmod(pairs, len(swap.masks))
+        within = [bases[number] for number in their_subspaces]
+        return replace(
+            swap, masks=swap.masks[their_masks], mask=pairs.searchsorted(pair_of_cell), within=within
+        )

@@ -1,0 +1,126 @@
+"""What every task that scores conditions on prompts has in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gpt2np.engine import donors
+from gpt2np.engine.controls import Controls
+from gpt2np.engine.donors import Donor
+from gpt2np.engine.edits import CLEAN, Condition, Source
+from gpt2np.engine.means import Means
+from gpt2np.engine.readout.columns import Readout
+from gpt2np.engine.readout.scores import PassScores
+from gpt2np.engine.slots import Slots
+from gpt2np.engine.workers import Arrays, Task
+from gpt2np.model.chunks import ROW_BUDGET
+from gpt2np.model.gpt2 import GPT2
+from gpt2np.prompts.prompt import Prompt
+
+# In an outcome, beside the columns.
+FLOPS, CONTROL_ERRORS = "flops", "control errors"
+
+
+class Piece(NamedTuple):
+    """Some of a job's prompts under some of its conditions, by their numbers."""
+
+    samples: list[int]
+    conditions: list[int]
+
+
+@dataclass(frozen=True)
+class PassesTask(Task):
+    """Some conditions on some prompts. A whole job is one too, until it is cut into parts."""
+
+    prompts: Sequence[Prompt]
+    conditions: Sequence[Condition]
+    means: Means | None
+    readout: Readout
+    controls: Controls | None = None
+    row_budget: int = ROW_BUDGET
+
+    def content(self) -> object:
+        prompts: list[tuple] = [
+            (p.tokens, p.bos, p.corrupt_tokens, p.answers, p.distractors, sorted(p.positions.items()))
+            for p in self.prompts
+        ]
+        if "custom" in self.readout.extras:  # a user's function may read the labels too
+            prompts += [tuple(sorted(p.columns.items())) for p in self.prompts]
+        return (
+            prompts,
+            [condition.digest for condition in self.conditions],
+            self.means and self.means.origins,
+            self.readout.content(),
+            self.controls and self.controls.content(),
+        )
+
+    @abstractmethod
+    def cut(self, model: GPT2) -> list[Piece]:
+        """Parts that keep within the budgets, whatever the number of workers."""
+
+    def for_samples(self, samples: Sequence[int], means: Means | None) -> Self:
+        """For some of the prompts, and with their means."""
+        controls = self.controls and self.controls.of(samples)
+        return replace(self, prompts=[self.prompts[i] for i in samples], means=means, controls=controls)
+
+    def part(self, part: Piece) -> Self:
+        # A prompt's controls go with its first condition.
+        is_first = not part.conditions or part.conditions[0] == 0
+        controls = self.controls.of(part.samples) if self.controls and is_first else None
+        return replace(
+            self,
+            prompts=[self.prompts[sample] for sample in part.samples],
+            conditions=[self.conditions[index] for index in part.conditions],
+            means=self.means and self.means.of(part.samples),
+            controls=controls,
+        )
+
+    def whole(self) -> Piece:
+        """Sorted, to bring together the prompts that begin alike or share a mean."""
+
+        def likeness(sample: int) -> tuple:
+            return self.prompts[sample].columns.get("template", ""), self.prompts[sample].tokens
+
+        return Piece(sorted(range(len(self.prompts)), key=likeness), list(range(len(self.conditions))))
+
+    @property
+    def scored(self) -> list[Condition]:
+        """Its conditions, after the unedited model where the readout compares them with that."""
+        if self.readout.against_the_model:
+            return [CLEAN, *self.conditions]
+        return list(self.conditions)
+
+    def outcome(self, scores: PassScores, flops: int) -> Arrays:
+        """From the scores of the `scored` passes, and the arithmetic that those passes took."""
+        outcome = {name: column[-len(self.conditions) :] for name, column in scores.columns.items()}
+        outcome[FLOPS] = np.array([flops + scores.flops], np.float64)
+        return outcome
+
+    def tables(self, model: GPT2, slots: Slots) -> dict[Source, Donor]:
+        """The donors that need no pass."""
+        found: dict[Source, Donor] = {"zero": donors.zeros(slots, model.config)}
+        if self.means:
+            found["mean"] = self.means.donor(slots)
+        return found
+
+
+class Gathered:
+    """The outcomes of a job's parts, put together as the outcome of the whole."""
+
+    def __init__(self, conditions: int, prompts: int) -> None:
+        self.shape = conditions, prompts
+        self.arrays: Arrays = {FLOPS: np.zeros(1)}
+
+    def add(self, part: Piece, outcome: Arrays) -> None:
+        for name, array in outcome.items():
+            if name == FLOPS:
+                self.arrays[name] += array
+            elif name == CONTROL_ERRORS:
+                self.arrays[name] = np.maximum(self.arrays.get(name, array), array)
+            else:
+                if name not in self.arrays:
+                    self.arrays[name] = np.empty(self.shape, array.dtype)
+                self.arrays[name][np.ix_(part.conditions, part.samples)] = array

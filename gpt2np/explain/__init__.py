@@ -1,0 +1,1 @@
+"""Explaining a part: activations, the lens, attention, weights, attribution and generation."""

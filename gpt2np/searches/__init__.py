@@ -1,0 +1,1 @@
+"""Searches: finding a circuit on some prompts, and testing it on others. Start at run.py."""

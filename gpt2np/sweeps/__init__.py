@@ -1,0 +1,1 @@
+"""Sweeps: the effect of replacing each node or edge alone. Start at run.py."""
