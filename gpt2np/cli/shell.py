@@ -145,9 +145,7 @@ prompt_options = options(
         metavar="FILE",
         help="CSV, TSV, JSON, JSON Lines, or a .txt of one text per line. An audit takes several.",
     ),
-    click.option(
-        "--task", metavar="NAME", help="A built-in task in place of a file: ioi, ioi-s2 or greater-than."
-    ),
+    click.option("--task", metavar="NAME", help="Built-in prompts: ioi, ioi-s2, ioi-flip or greater-than."),
     click.option(
         "--samples",
         type=int,

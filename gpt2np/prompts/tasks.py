@@ -81,8 +81,12 @@ def ioi_record(template: str, io: str, s: str, io_first: bool, **slots: str) -> 
     return {"prompt": prompt, "answer": io, "distractor": s, "order": "IO first" if io_first else "S first"}
 
 
-def ioi(tokenizer: Tokenizer, samples: int, rng: random.Random, s2_alone: bool = False) -> list[Record]:
-    """Indirect object identification. The corrupt prompt has three other names (ABC), or another at S2."""
+def ioi(tokenizer: Tokenizer, samples: int, rng: random.Random, pair: str = "abc") -> list[Record]:
+    """Indirect object identification.
+
+    `pair` says how the corrupt prompt differs. With `abc` it has three other names. With `s2` its second
+    subject is a third name, and with `flip` its second subject is the indirect object.
+    """
     records = []
     for sample in range(samples):
         # Split, order and template go round in turn, so that a few prompts are already balanced.
@@ -93,8 +97,10 @@ def ioi(tokenizer: Tokenizer, samples: int, rng: random.Random, s2_alone: bool =
         slots = {"place": rng.choice(PLACES), "thing": rng.choice(THINGS)}
         io_first = sample // 2 % 2 == 1
         record = ioi_record(template, io, s, io_first, **slots)
-        if s2_alone:
+        if pair != "abc":
             a, b = (io, s) if io_first else (s, io)
+        if pair == "flip":
+            c = io
         corrupt = template.format(first=a, second=b, S=c, **slots)
         records.append(record | {"corrupt": corrupt, "template": f"{split}{number}", "split": split})
     return records
@@ -136,13 +142,14 @@ def greater_than(tokenizer: Tokenizer, samples: int, rng: random.Random) -> list
 
 TASKS: dict[str, Callable[[Tokenizer, int, random.Random], list[Record]]] = {
     "ioi": ioi,
-    "ioi-s2": partial(ioi, s2_alone=True),
+    "ioi-s2": partial(ioi, pair="s2"),
+    "ioi-flip": partial(ioi, pair="flip"),
     "greater-than": greater_than,
 }
 
 
 def task(name: str, tokenizer: Tokenizer, samples: int = 100, seed: int = 0) -> list[Record]:
-    """The records of a built-in task: `ioi`, `ioi-s2` or `greater-than`."""
+    """The records of a built-in task: `ioi`, `ioi-s2`, `ioi-flip` or `greater-than`."""
     if name not in TASKS:
         raise InputError(f"there is no task {name!r}; the tasks are {', '.join(TASKS)}")
     if not 1 <= samples <= MAX_PROMPTS:
