@@ -28,7 +28,10 @@ def _record_faults(result: ResultData, sample: int, record: Record) -> Iterator[
     if record["sample"] != sample:
         yield f"it is numbered {record['sample']}"
     for text, ids in (("prompt", "token_ids"), ("corrupt", "corrupt_ids")):
-        if text in record and _spelt(result, record[ids][record["bos"] :]) != record[text]:
+        if text not in record:
+            continue
+        # A SentencePiece tokenizer, such as Llama 2's, puts a space before a text.
+        if _spelt(result, record[ids][record["bos"] :]) not in (record[text], " " + record[text]):
             yield f"its {text} text is not what its {ids} spell"
     for texts, ids in (("answers", "answer_ids"), ("wrong_answers", "distractor_ids")):
         if record.get(texts, []) != [_spelt(result, tokens) for tokens in record.get(ids, [])]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpt2np.checkpoint.config import read_json_object
+from gpt2np.checkpoint.files import CONFIG, TOKENIZER
 from gpt2np.errors import InputError, quote
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -16,10 +17,8 @@ SETTINGS_FILES = (TOKENIZER_CONFIG, ADDED_TOKENS, SPECIAL_TOKENS)
 END_OF_TEXT = "<|endoftext|>"
 # In the order in which Transformers gives ids to those that have none.
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
-GPT2_CLASSES = (None, "GPT2Tokenizer", "GPT2TokenizerFast")
+GPT2_CLASSES = ("GPT2Tokenizer", "GPT2TokenizerFast")
 REFUSED = {
-    "add_prefix_space": "It puts a space before every text, so prompts would not be run as they are written. "
-    "In a copy of the model's folder, set it to false, and begin your prompts with a space",
     "split_special_tokens": "It spells special tokens out in pieces, which gpt2np does not do",
     "auto_map": "It names custom code, which gpt2np does not run",
 }
@@ -39,16 +38,19 @@ class Token:
 
 @dataclass(frozen=True)
 class TokenSettings:
-    bos: str
-    end: str
+    bos: str | None
+    end: str | None
     numbered: list[Token]  # by rising id
     named: list[Token]  # the special tokens, which take the next ids unless they have one
     overrule: bool  # whether `numbered` overrules what tokenizer.json says of the same tokens
+    adds_bos: bool  # for a checkpoint without tokenizer.json, whose post-processor would otherwise decide
+    prefix_space: bool | None  # add_prefix_space, if it is set
 
     @property
     def like_gpt2s(self) -> bool:
         usual = (Token(END_OF_TEXT), Token(END_OF_TEXT, 50256))
-        return all(token in usual for token in self.numbered + self.named)
+        plain = not self.adds_bos and not self.prefix_space
+        return plain and all(token in usual for token in self.numbered + self.named)
 
 
 def _token(entry: Any, index: Any = None) -> Token:
@@ -69,11 +71,10 @@ def _special_tokens(options: dict[str, Any]) -> list[Token]:
     return [_token(entry) for entry in entries if entry]
 
 
-def _settings(config: dict[str, Any], added: dict[str, Any], special: dict[str, Any]) -> TokenSettings:
-    options = dict.fromkeys(ROLES[:3], END_OF_TEXT) | config
-    overrule = "added_tokens_decoder" in config  # then Transformers reads neither of the older files
+def _settings(options: dict[str, Any], added: dict[str, Any], special: dict[str, Any]) -> TokenSettings:
+    overrule = "added_tokens_decoder" in options  # then Transformers reads neither of the older files
     if overrule:
-        numbered = [_token(entry, index) for index, entry in config["added_tokens_decoder"].items()]
+        numbered = [_token(entry, index) for index, entry in options["added_tokens_decoder"].items()]
         named = _special_tokens(options)
     else:
         options |= special
@@ -81,8 +82,9 @@ def _settings(config: dict[str, Any], added: dict[str, Any], special: dict[str, 
         texts = {token.content for token in named}
         numbered = [_token({"content": text, "normalized": text not in texts}, added[text]) for text in added]
     numbered.sort(key=lambda token: token.index or 0)
-    bos, end = (_token(options[role] or END_OF_TEXT).content for role in ("bos_token", "eos_token"))
-    return TokenSettings(bos, end, numbered, named, overrule)
+    bos, end = (_token(options[role]).content if options.get(role) else None for role in ROLES[:2])
+    adds_bos, prefix_space = bool(options.get("add_bos_token")), options.get("add_prefix_space")
+    return TokenSettings(bos, end, numbered, named, overrule, adds_bos, prefix_space)
 
 
 def read_settings(paths: Mapping[str, Path]) -> TokenSettings:
@@ -94,13 +96,19 @@ def read_settings(paths: Mapping[str, Path]) -> TokenSettings:
     for option, reason in REFUSED.items():
         if config.get(option):
             raise InputError(f"{paths[TOKENIZER_CONFIG]} sets {option}. {reason}")
-    if "tokenizer.json" not in paths and config.get("tokenizer_class") not in GPT2_CLASSES:
+    is_gpt2 = read_json_object(paths[CONFIG]).get("model_type", "gpt2") == "gpt2"
+    tokenizer_class = config.get("tokenizer_class") or ("GPT2Tokenizer" if is_gpt2 else None)
+    if TOKENIZER in paths:
+        config.pop("add_bos_token", None)  # as Transformers 5 does
+    elif tokenizer_class not in GPT2_CLASSES:
+        # vocab.json and merges.txt do not say how a text is split into words, and each class has its own way.
         raise InputError(
-            f"{paths[TOKENIZER_CONFIG]} names the class {config['tokenizer_class']!r}, whose rules are not "
-            "GPT-2's. Save the tokenizer again with save_pretrained, so that it has a tokenizer.json"
+            f"this model has no {TOKENIZER}, and its tokenizer's class ({tokenizer_class or 'not named'}) "
+            f"is not GPT-2's. Save the tokenizer again with save_pretrained, so that it has a {TOKENIZER}"
         )
+    defaults = dict.fromkeys(ROLES[:3], END_OF_TEXT) if is_gpt2 else {}
     try:
-        return _settings(config, added, special)
+        return _settings(defaults | config, added, special)
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"cannot read the added tokens in {', '.join(present)}: {error}") from None
 

@@ -1,9 +1,10 @@
-"""GPT-2's byte-level tokenizer."""
+"""A checkpoint's tokenizer: the `tokenizers` library gives the ids, and each id stands for some bytes."""
 
 import functools
 import json
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,31 @@ import tokenizers
 from gpt2np.checkpoint import files
 from gpt2np.checkpoint.config import read_config, read_json_object
 from gpt2np.checkpoint.locate import locate
-from gpt2np.checkpoint.token_settings import END_OF_TEXT, Token, TokenSettings, read_settings
+from gpt2np.checkpoint.token_settings import (
+    END_OF_TEXT,
+    TOKENIZER_CONFIG,
+    Token,
+    TokenSettings,
+    read_settings,
+)
 from gpt2np.errors import InputError, quote
 
-BOS = END_OF_TEXT  # unless a checkpoint names its own
+PROBE = "Zoë  met\nJosé"
 
-# The vocabulary spells a printable byte as itself, and the others as the characters from U+0100 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_OF_CHARACTER = dict(enumerate(sorted(set(range(256)) - set(_PRINTABLE)), start=256))
+
+
+def _byte_level(entry: str) -> bytes:
+    """As in GPT-2, Pythia, Llama 3 and Qwen: a printable byte is itself, and the others start at U+0100."""
+    return entry.translate(_BYTE_OF_CHARACTER).encode("latin-1", "replace")
+
+
+def _sentencepiece(entry: str) -> bytes:
+    """As in Llama 2: an entry is text with U+2581 for a space, or else one byte, such as <0x0A>."""
+    if byte := re.fullmatch("<0x([0-9A-F]{2})>", entry):
+        return bytes.fromhex(byte[1])
+    return entry.replace("\u2581", " ").encode()
 
 
 def _from_vocabulary(paths: Mapping[str, Path]) -> Any:
@@ -69,6 +87,14 @@ def _with_settings(tokenizer: Any, settings: TokenSettings) -> tuple[Any, dict[i
     return _finish(tokenizer)
 
 
+def _ids_in(setting: Any) -> list[int]:
+    """A config gives one id, a list of them, or none."""
+    ids = setting if isinstance(setting, list) else [] if setting is None else [setting]
+    if not all(type(token) is int for token in ids):
+        raise InputError(f"{files.CONFIG}: eos_token_id must be an id or a list of ids, not {setting!r}")
+    return [token for token in ids if token >= 0]
+
+
 class Tokenizer:
     def __init__(self, checkpoint: files.Checkpoint) -> None:
         paths = checkpoint.paths
@@ -90,26 +116,74 @@ class Tokenizer:
                     f"the tokenizer's settings give {quote(token.content)} the id {token.index}, but by "
                     f"{path} it is {index}. Save the tokenizer again with save_pretrained"
                 )
-        bos = self._backend.token_to_id(settings.bos)
-        self.bos_id: int | None = bos if bos is not None and bos < self.config.n_vocab else None
-        self.end_id: int | None = self._backend.token_to_id(settings.end)
+        self._spelling, self.adds_space = self._find_spelling(path)
+        if settings.prefix_space not in (None, self.adds_space):
+            raise InputError(
+                f"{paths[TOKENIZER_CONFIG]} sets add_prefix_space to {str(settings.prefix_space).lower()}, "
+                f"unlike {path}, so the ids of a text are in doubt. In a copy of the model's folder, remove "
+                "that setting, and begin your prompts with a space if they should have one"
+            )
         self.bytes_of = functools.cache(self._bytes_of)
-        probe = "Zoë  met\nJosé"
-        if b"".join(map(self.bytes_of, self.encode(probe))) != probe.encode():
-            raise InputError(f"{path} alters text (a prefix space or a normaliser), which GPT-2's does not")
+
+        listed_ends = _ids_in(read_json_object(paths[files.CONFIG]).get("eos_token_id"))
+        self.end_ids = frozenset(self._ids_of(settings.end) + listed_ends)  # any of them ends a text
+        added_first = self._added_first(path)
+        # Without a BOS token, the end-of-text token serves as one, as it does in TransformerLens.
+        choices = added_first + self._ids_of(settings.bos, settings.end, END_OF_TEXT) + listed_ends
+        self.bos_id: int | None = choices[0] if choices and choices[0] < self.config.n_vocab else None
+        self.adds_bos = bool(added_first) or settings.adds_bos  # so prompts have BOS by default
+
+    def _ids_of(self, *tokens: str | None) -> list[int]:
+        ids = [self._backend.token_to_id(token) for token in tokens if token]
+        return [index for index in ids if index is not None]
+
+    def _find_spelling(self, path: str) -> tuple[Callable[[str], bytes], bool]:
+        """How the vocabulary's entries stand for bytes, and whether a space is put before every text."""
+        ids = self.encode_prompt(PROBE)
+        for spelling, prefix in ((_byte_level, ""), (_sentencepiece, " "), (_sentencepiece, "")):
+            spelt = b"".join(spelling(self._backend.id_to_token(token)) for token in ids)
+            if spelt == (prefix + PROBE).encode():
+                return spelling, bool(prefix)
+        raise InputError(
+            f"{path} alters plain text, so prompts would not be run as they are written. gpt2np reads "
+            "byte-level tokenizers with no prefix space, and SentencePiece's with byte fallback"
+        )
+
+    def _added_first(self, path: str) -> list[int]:
+        """The token, if any, that the tokenizer's post-processor puts before a text."""
+        ids = list(self._backend.encode(PROBE, add_special_tokens=True).ids)
+        added = ids[: ids.index(self.encode_prompt(PROBE)[0])]
+        if len(added) > 1:
+            raise InputError(f"{path} puts {len(added)} tokens before every text; gpt2np adds at most one")
+        return added
+
+    def encode_prompt(self, text: str) -> tuple[int, ...]:
+        """The ids of a text that stands first, without BOS. These are the library's own."""
+        return tuple(self._backend.encode(text, add_special_tokens=False).ids)
 
     def encode(self, text: str) -> tuple[int, ...]:
-        return tuple(self._backend.encode(text, add_special_tokens=False).ids)
+        """The ids of a text that may follow another, such as an answer: no space is put before it."""
+        if not self.adds_space:
+            return self.encode_prompt(text)
+        # A newline is one byte token, which joins nothing. It takes the space, and both are cut off.
+        return self.encode_prompt("\n" + text)[len(self.encode_prompt("\n")) :]
+
+    def has(self, token: int) -> bool:
+        """A model may pad its vocabulary with ids that its tokenizer lacks."""
+        return token in self._added or self._backend.id_to_token(token) is not None
 
     def _bytes_of(self, token: int) -> bytes:
         if token in self._added:
             return self._added[token].encode()
-        spelling = self._backend.id_to_token(token) or ""  # a model may pad its vocabulary
-        return spelling.translate(_BYTE_OF_CHARACTER).encode("latin-1", "replace")
+        return self._spelling(self._backend.id_to_token(token)) if self.has(token) else b"<unused %d>" % token
 
     def decode(self, tokens: Iterable[int]) -> str:
         r"""The text of some tokens. Bytes that are only part of a character show as `\xc3`."""
         return b"".join(self.bytes_of(int(token)) for token in tokens).decode(errors="backslashreplace")
+
+    def decode_prompt(self, tokens: Iterable[int]) -> str:
+        """The reverse of `encode_prompt`."""
+        return self.decode(tokens).removeprefix(" " if self.adds_space else "")
 
     def pieces(self, tokens: Iterable[int]) -> list[str]:
         return [self.decode([token]) for token in tokens]

@@ -167,7 +167,7 @@ prompt_options = options(
     click.option(
         "--bos/--no-bos",
         default=None,
-        help="Whether every prompt begins with <|endoftext|>. Default: as the circuit was made, else not.",
+        help="Begin each prompt with a BOS token. Default: as the circuit was made, or the tokenizer does.",
     ),
     click.option(
         "--metric",

@@ -53,7 +53,7 @@ def prompts(
     tokenizer = gpt2np.load_tokenizer(model)
     source = prompt_source(prompts, task, samples, seed, tokenizer)
     found, references = read_with_references(
-        source, reference, tokenizer, samples=samples, metric=metric, bos=bool(bos), **reading
+        source, reference, tokenizer, samples=samples, metric=metric, bos=bos, **reading
     )
     if bos is False:
         require_no_bos(found, bos)

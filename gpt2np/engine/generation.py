@@ -61,7 +61,7 @@ class GenerationTask(PassesTask):
         for step in range(self.count):
             for number, logits in zip(going.tolist(), unembed(model.weights, final[going]), strict=True):
                 chosen[number, step] = self.sampling.choose(logits, self.prompts[number].row, step)
-            going = going[chosen[going, step] != model.tokenizer.end_id]
+            going = going[~np.isin(chosen[going, step], list(model.tokenizer.end_ids))]
             if step == len(new) or len(going) == 0:
                 break
             cells.tokens[new[step, going]] = chosen[going, step, None]  # donors are given the same token
@@ -107,7 +107,7 @@ def generate(
     top_k: int | None = None,
     condition: Condition | None = None,
     references: Sequence[Prompt] | None = None,
-    bos: bool = False,
+    bos: bool | None = None,
 ) -> list[Continuation]:
     prompts, sampling = prompts_for(model, texts, bos), Sampling(seed, temperature, top_k)
     count, condition = whole_number(count, "tokens", 1, model.config.n_position), as_condition(condition)

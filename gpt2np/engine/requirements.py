@@ -19,6 +19,7 @@ from gpt2np.prompts.needs import default_metric
 from gpt2np.prompts.pairs import Positions, require_pairs, unequal
 from gpt2np.prompts.positions import Position
 from gpt2np.prompts.prompt import BadRow, Prompt, refuse_rows, require_positions, tokens_of
+from gpt2np.prompts.tokens import FOREIGN, is_foreign
 
 MAX_CONDITIONS = 50_000
 MAX_PASSES = 20_000_000
@@ -55,6 +56,8 @@ def read_for(model: GPT2, given: object, what: str) -> list[Prompt]:
             )
         elif not 0 <= min(ids) <= max(ids) < config.n_vocab:
             bad.append(BadRow(prompt.row, f"it has a token id outside 0 to {config.n_vocab - 1}"))
+        elif is_foreign(prompt, model.tokenizer):
+            bad.append(BadRow(prompt.row, FOREIGN))
     refuse_rows(bad, len(prompts), f"the {what}")
     return prompts
 

@@ -46,7 +46,7 @@ def attention_table(
     **options: Unpack[Pass],
 ) -> Frame:
     """Each head's mean attention from one position to others. `elsewhere` is that on none of them."""
-    batch = prompts_for(model, prompts, options.get("bos", False))
+    batch = prompts_for(model, prompts, options.get("bos"))
     if isinstance(to, str):
         to = to.replace(",", " ").split()
     to = _usual_keys(batch) if to is None else listed(to, Position | Integral, 'positions, such as "IO S2"')
@@ -75,7 +75,7 @@ def attention_chart(
     prompt: str | Prompt,
     layer: int | None = None,
     head: int | None = None,
-    bos: bool = False,
+    bos: bool | None = None,
     *,
     heads: Heads | None = None,
     condition: Condition | None = None,

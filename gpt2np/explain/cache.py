@@ -30,7 +30,7 @@ class Pass(TypedDict, total=False):
 
     condition: Condition | None
     references: Sequence[Prompt] | None  # for a mean; by default, the corrupt prompts
-    bos: bool  # for texts
+    bos: bool | None  # for texts
     threads: int | None
 
 
@@ -101,7 +101,7 @@ def cache(
     *,
     condition: Condition | None = None,
     references: Sequence[Prompt] | None = None,
-    bos: bool = False,
+    bos: bool | None = None,
     threads: int | None = None,
 ) -> Cache:
     """Sites such as "resid" or ("neurons", 10), in the rows `at` a position, after the condition's edits."""

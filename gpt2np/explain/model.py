@@ -19,7 +19,7 @@ class Generating(TypedDict, total=False):
     top_k: int | None
     condition: "Condition | None"
     references: Sequence[Prompt] | None  # for a mean; by default, the corrupt prompts
-    bos: bool  # for texts
+    bos: bool | None  # for texts
 
 
 @dataclass(frozen=True)

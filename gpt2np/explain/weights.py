@@ -169,7 +169,7 @@ def copy_scores(
     The stream after layer 0, at each token `at` a position, goes through the head and is unembedded. `copy`
     is the share of them that come among the `top` logits; `negative` is that with the output's sign flipped.
     """
-    batch, top = prompts_for(model, prompts, options.get("bos", False)), whole_number(top, "top", 1)
+    batch, top = prompts_for(model, prompts, options.get("bos")), whole_number(top, "top", 1)
     nodes = without_positions(choose_heads(heads, model.config, batch))  # `at` is where a head looks
     after_first = "resid" if model.config.n_layer > 1 else "final", 1
     rows = cache(model, batch, after_first, at, **options)

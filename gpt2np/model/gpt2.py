@@ -38,7 +38,7 @@ class GPT2:
         self,
         prompts: Texts,
         at: str | Position | None = None,
-        bos: bool = False,
+        bos: bool | None = None,
         open: str | Iterable[str] = (),
         corrupt: bool = False,
     ) -> Run:
@@ -63,7 +63,7 @@ class GPT2:
         plan = make_plan(trace(self.weights, cells, opened), cells)
         return Run(self.weights, Execution(plan), batch, position)
 
-    def logits(self, prompts: Texts, bos: bool = False, threads: int | None = None) -> np.ndarray:
+    def logits(self, prompts: Texts, bos: bool | None = None, threads: int | None = None) -> np.ndarray:
         """[prompt, vocab]: the unedited logits at END, computed in chunks over all cores."""
         batch = prompts_for(self, prompts, bos)
         threads = thread_count(self.threads if threads is None else threads)
@@ -77,7 +77,7 @@ class GPT2:
         list(map_over_cores(fill, parts, threads))
         return logits
 
-    def predict(self, text: str, top: int = 5, bos: bool = False) -> list[tuple[str, float]]:
+    def predict(self, text: str, top: int = 5, bos: bool | None = None) -> list[tuple[str, float]]:
         """The likeliest next tokens, with their probabilities."""
         top = whole_number(top, "top", 1)
         logits = self.logits([text], bos)[0].astype(np.float64)
@@ -86,9 +86,9 @@ class GPT2:
         return list(zip(self.tokenizer.pieces(best), (weights[best] / weights.sum()).tolist(), strict=True))
 
 
-def prompts_for(model: GPT2, given: Texts, bos: bool = False) -> list[Prompt]:
+def prompts_for(model: GPT2, given: Texts, bos: bool | None = None) -> list[Prompt]:
     """A caller's texts, lists of token ids or prompts, checked against the model."""
     texts = listed(
         given, str | Prompt | Mapping, "a text, or a list of texts, of lists of token ids or of prompts"
     )
-    return as_prompts(texts, model.tokenizer, flag(bos, "bos"))
+    return as_prompts(texts, model.tokenizer, None if bos is None else flag(bos, "bos"))

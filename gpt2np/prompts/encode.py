@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from gpt2np.checkpoint.tokenizer import BOS, Tokenizer
+from gpt2np.checkpoint.tokenizer import Tokenizer
 from gpt2np.errors import InputError, quote
 from gpt2np.prompts.answers import further_tokens, overlaps, read_answers
 from gpt2np.prompts.fields import FIELDS, IDS_OF, as_flag, as_ids, as_label, as_text, is_integer
 from gpt2np.prompts.layouts import assign_columns
 from gpt2np.prompts.positions import NAME
 from gpt2np.prompts.prompt import Answer, BadRow, Prompt, refuse_rows, tokens_of
-from gpt2np.prompts.tokens import checked, spell, tokenise, with_bos
+from gpt2np.prompts.tokens import FOREIGN, checked, is_foreign, spell_prompt, tokenise, with_bos
 from gpt2np.prompts.words import Words
 
 Texts = str | Prompt | Iterable[str | Sequence[int] | Mapping[str, Any] | Prompt]
@@ -32,6 +32,7 @@ def _body(fields: Mapping[str, Any], field: str, tokenizer: Tokenizer) -> tuple[
     """The tokens of `prompt` or `corrupt` after any BOS, and whether there was one."""
     what = "prompt" if field == "prompt" else "corrupt prompt"
     text = as_text(fields[field], what) if field in fields else None
+    bos_text = "" if tokenizer.bos_id is None else tokenizer.decode([tokenizer.bos_id])
     if IDS_OF[field] in fields:
         ids = tuple(as_ids(fields[IDS_OF[field]], IDS_OF[field]))
         bos = ids[:1] == (tokenizer.bos_id,)
@@ -39,23 +40,31 @@ def _body(fields: Mapping[str, Any], field: str, tokenizer: Tokenizer) -> tuple[
         if text is None:
             checked(ids, tokenizer, what)
             return body, bos
-        if spell(body, tokenizer) == text:
+        if spell_prompt(body, text, tokenizer):
             return body, bos
-        if spell(body, tokenizer) == text.removeprefix(BOS):
+        if spell_prompt(body, text.removeprefix(bos_text), tokenizer):
             return body, True
     if text is None:
         raise InputError(f"it has no {what}")
-    return tokenise(text.removeprefix(BOS), tokenizer, what), text.startswith(BOS)
+    after_bos = text.removeprefix(bos_text)
+    return tokenise(after_bos, tokenizer, what, is_prompt=True), after_bos != text
 
 
 def encode_fields(
-    fields: Mapping[str, Any], row: int, tokenizer: Tokenizer, bos: bool, exact_answers: bool, scored: bool
+    fields: Mapping[str, Any],
+    row: int,
+    tokenizer: Tokenizer,
+    bos: bool | None,
+    exact_answers: bool,
+    scored: bool,
 ) -> Prompt:
     """Raises one InputError with every cause. Only a `scored` prompt's answers and pair are read."""
     body, has_bos = _body(fields, "prompt", tokenizer)
+    if bos is None:  # the tokenizer's habit, which leaves bare ids and rows with a `bos` field as they are
+        bos = tokenizer.adds_bos and "prompt" in fields and "bos" not in fields
     bos = as_flag(fields, "bos") or bos or has_bos
     start = with_bos((), tokenizer) if bos else ()
-    tokens, text = checked(start + body, tokenizer, "prompt"), tokenizer.decode(body)
+    tokens, text = checked(start + body, tokenizer, "prompt"), tokenizer.decode_prompt(body)
     exact = as_flag(fields, "exact_answers") or exact_answers
     causes: list[str] = []
 
@@ -64,7 +73,7 @@ def encode_fields(
         with _noting(causes):
             corrupt_body, _ = _body(fields, "corrupt", tokenizer)
             corrupt_tokens = checked(start + corrupt_body, tokenizer, "corrupt prompt")
-            corrupt = tokenizer.decode(corrupt_body)
+            corrupt = tokenizer.decode_prompt(corrupt_body)
 
     sides: dict[str, tuple[Answer, ...]] = {"answer": (), "distractor": ()}
     confirmed = True  # ids that spell the text beside them leave nothing to check against the model
@@ -140,7 +149,7 @@ def as_mapping(item: Any) -> Mapping[Any, Any]:
     raise InputError("it is neither text nor a list of token ids, nor an object with a prompt")
 
 
-def as_prompts(texts: Texts, tokenizer: Tokenizer, bos: bool = False) -> list[Prompt]:
+def as_prompts(texts: Texts, tokenizer: Tokenizer, bos: bool | None = None) -> list[Prompt]:
     """Whatever `Model.start` accepts, checked against the model's limits."""
     prompts, bad = [], []
     for row, item in enumerate([texts] if isinstance(texts, str | Prompt) else texts, 1):
@@ -159,9 +168,11 @@ def as_prompts(texts: Texts, tokenizer: Tokenizer, bos: bool = False) -> list[Pr
     return prompts
 
 
-def rechecked(prompt: Prompt, tokenizer: Tokenizer, bos: bool) -> Prompt:
+def rechecked(prompt: Prompt, tokenizer: Tokenizer, bos: bool | None) -> Prompt:
     """A prompt that was tokenised earlier, perhaps for another model."""
     if bos and not prompt.bos:
         raise InputError("it was read without BOS; pass bos=True to read_prompts")
+    if is_foreign(prompt, tokenizer):
+        raise InputError(FOREIGN)
     checked(prompt.tokens, tokenizer, "prompt")
     return prompt

@@ -29,7 +29,7 @@ def read_prompts(
     source: PromptSource,
     tokenizer: Tokenizer,
     *,
-    bos: bool = False,
+    bos: bool | None = None,
     exact_answers: bool = False,
     skip_bad_rows: bool = False,
     column: Chosen | None = None,
@@ -42,7 +42,8 @@ def read_prompts(
     """Read a prompt file, or a list of records with the same fields.
 
     `column` maps fields to headers, and `samples` takes the first rows. A row is bad if it lacks one of the
-    positions in `needs`, or what `metric` needs. References are read with `scored=False`.
+    positions in `needs`, or what `metric` needs. References are read with `scored=False`. By default a
+    text gets BOS if the model's tokenizer adds one.
     """
     is_file = isinstance(source, str | os.PathLike)
     name = "the prompts" if scored else "the references"
@@ -89,7 +90,7 @@ def read_prompts(
 
 
 def _encode(
-    records: Records, tokenizer: Tokenizer, bos: bool, exact_answers: bool, scored: bool
+    records: Records, tokenizer: Tokenizer, bos: bool | None, exact_answers: bool, scored: bool
 ) -> tuple[list[Prompt], list[BadRow]]:
     layout = records.columns.layout
     spelt_in = layout.spelt_in if layout and scored and "answer_ids" in records.columns.paths else None

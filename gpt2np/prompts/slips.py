@@ -17,7 +17,7 @@ _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\xa0\xad\u0300-\u036f\u2000-\u200c\u20
 
 
 def refuse_stray_space(prompt: Prompt, fields: Mapping[str, Any], tokenizer: Tokenizer) -> None:
-    """The space would be END, and GPT-2 expects it at the start of the next token.
+    """The space would be END, and the model expects it at the start of the next token.
 
     After a cue such as "Answer: ", or as an indent, it was typed on purpose.
     """

@@ -1,12 +1,13 @@
 """Built-in tasks. A task is a function that returns records with the fields of a prompt file."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from gpt2np.arguments import whole_number
 from gpt2np.checkpoint.tokenizer import Tokenizer
-from gpt2np.errors import InputError
+from gpt2np.errors import InputError, abridge, quote
 from gpt2np.prompts.answers import years_around
 from gpt2np.prompts.reading import MAX_PROMPTS
 
@@ -73,6 +74,7 @@ SPANS = {
     "test": ("conflict", "drought", "reign", "expedition", "alliance", "feud", "occupation", "crusade"),
 }
 SPLITS = ("dev", "test")
+NAMES_PER_PAIR = 5  # two in the prompt, and three others in its corrupt prompt
 
 
 def ioi_record(template: str, io: str, s: str, io_first: bool, **slots: str) -> Record:
@@ -81,19 +83,31 @@ def ioi_record(template: str, io: str, s: str, io_first: bool, **slots: str) -> 
     return {"prompt": prompt, "answer": io, "distractor": s, "order": "IO first" if io_first else "S first"}
 
 
+def _names_of_one_token(names: Sequence[str], tokenizer: Tokenizer) -> list[str]:
+    """With these, a prompt and its pair have the same length, and an answer is one logit."""
+    found = [name for name in names if len(tokenizer.encode(" " + name)) == 1]
+    if len(found) < NAMES_PER_PAIR:
+        raise InputError(
+            f"IOI needs {NAMES_PER_PAIR} names that are one token each, and this model's tokenizer has "
+            f"{len(found)} among {abridge(names)}. Give prompts of your own with --prompts"
+        )
+    return found
+
+
 def ioi(tokenizer: Tokenizer, samples: int, rng: random.Random, pair: str = "abc") -> list[Record]:
     """Indirect object identification.
 
     `pair` says how the corrupt prompt differs. With `abc` it has three other names. With `s2` its second
     subject is a third name, and with `flip` its second subject is the indirect object.
     """
+    names = {split: _names_of_one_token(IOI_NAMES[split], tokenizer) for split in SPLITS}
     records = []
     for sample in range(samples):
         # Split, order and template go round in turn, so that a few prompts are already balanced.
         split = SPLITS[sample % 2]
         number = sample // 4 % len(IOI_TEMPLATES[split])
         template = IOI_TEMPLATES[split][number]
-        io, s, a, b, c = rng.sample(IOI_NAMES[split], 5)
+        io, s, a, b, c = rng.sample(names[split], NAMES_PER_PAIR)
         slots = {"place": rng.choice(PLACES), "thing": rng.choice(THINGS)}
         io_first = sample // 2 % 2 == 1
         record = ioi_record(template, io, s, io_first, **slots)
@@ -109,14 +123,22 @@ def ioi(tokenizer: Tokenizer, samples: int, rng: random.Random, pair: str = "abc
 def greater_than(tokenizer: Tokenizer, samples: int, rng: random.Random) -> list[Record]:
     """The task of Hanna et al. (2023): a span of years must end after it starts."""
 
-    def splits_in_two(century: int, year: int) -> bool:
-        return tokenizer.pieces(tokenizer.encode(f" {century}{year:02}")) == [f" {century}", f"{year:02}"]
+    def splits_after_century(century: int, year: int) -> bool:
+        """The prompt stops after the century, so the model must be used to years that are cut there."""
+        apart = tokenizer.encode(f" {century}") + tokenizer.encode(f"{year:02}")
+        return tokenizer.encode(f" {century}{year:02}") == apart
 
-    starts = [
-        (c, y) for c in range(11, 18) for y in range(2, 99) if splits_in_two(c, y) and splits_in_two(c, 1)
-    ]
+    def suits(century: int, year: int) -> bool:
+        as_long = len(tokenizer.encode(f"{year:02}")) == len(tokenizer.encode("01"))
+        return as_long and splits_after_century(century, year) and splits_after_century(century, 1)
+
+    starts = [(century, year) for century in range(11, 18) for year in range(2, 99) if suits(century, year)]
     if not starts:
-        raise InputError("greater-than needs a tokenizer that splits years into a century and two digits")
+        pieces = "|".join(tokenizer.pieces(tokenizer.encode(" 1732")))
+        raise InputError(
+            "greater-than stops each prompt after a century, so it needs years whose tokens end there. "
+            f"This model's tokenizer has none: it splits 1732 as {quote(pieces)}"
+        )
     template = "The {0} lasted from the year {1}{2:02} to the year {1}"
     records = []
     for sample in range(samples):
@@ -152,6 +174,5 @@ def task(name: str, tokenizer: Tokenizer, samples: int = 100, seed: int = 0) -> 
     """The records of a built-in task: `ioi`, `ioi-s2`, `ioi-flip` or `greater-than`."""
     if name not in TASKS:
         raise InputError(f"there is no task {name!r}; the tasks are {', '.join(TASKS)}")
-    if not 1 <= samples <= MAX_PROMPTS:
-        raise InputError(f"samples must be from 1 to {MAX_PROMPTS:,}, not {samples}")
+    samples = whole_number(samples, "samples", 1, MAX_PROMPTS)
     return TASKS[name](tokenizer, samples, random.Random(seed))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Carried:
     """What a command takes from the circuits, or the ranking, that it was given."""
 
-    bos: bool | None = None  # for reading the prompts. With None, they stay as they are written
+    bos: bool | None = None  # for reading the prompts. With None, the tokenizer decides
     replace: str | None = None  # the first circuit's
     over_from: str | None = None  # the name of the other model that a circuit was made for
     other_bos: bool = False  # whether a flag has overruled a circuit's BOS

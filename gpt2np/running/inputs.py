@@ -174,7 +174,7 @@ def read_inputs(
     needs = positions + [node.position for node in receivers]
     reading: Record = {name: value for name, value in options.items() if name in READING}
     prompts, references = read_with_references(
-        source, options.get("reference"), model.tokenizer, needs=needs, bos=bool(carried.bos), **reading
+        source, options.get("reference"), model.tokenizer, needs=needs, bos=carried.bos, **reading
     )
     if carried.bos is False:
         require_no_bos(prompts, options.get("bos"))

@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
     column: Chosen | None  # {"answer": "attribute"} or "answer=attribute"
     encoding: str | None
     samples: int | None  # the first rows
-    bos: bool | None  # by default as the circuit was made, or else as the prompts are written
+    bos: bool | None  # by default as the circuit was made, or else as the tokenizer does
     exact_answers: bool
     skip_bad_rows: bool
     unit: str | None  # the column within which prompts are not independent, for intervals

@@ -13,6 +13,7 @@ from gpt2np.errors import InputError, quote
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.answers import as_answer
 from gpt2np.prompts.prompt import Answer, Prompt, Prompts, tokens_of
+from gpt2np.prompts.tokens import with_bos
 
 TIMES_LIKELIER = 100
 MOST_PROMPTS, MOST_TOKENS = 15, 400  # for each doubt
@@ -65,8 +66,8 @@ def _id_doubts(prompt: Prompt, side: str, tokenizer: Tokenizer) -> Iterator[Doub
     for each in (prompt.answers if side == "answer" else prompt.distractors)[:1]:
         digits = tokenizer.decode(tokens_of(each)).lstrip(" ")
         is_id = re.fullmatch("[1-9][0-9]{2,6}", digits) and int(digits) < tokenizer.config.n_vocab
-        if is_id and (other := tokenizer.decode([int(digits)])):
-            yield Doubt(prompt, side, each, other, as_id=True)
+        if is_id and tokenizer.has(int(digits)):
+            yield Doubt(prompt, side, each, tokenizer.decode([int(digits)]), as_id=True)
 
 
 def _fits(doubt: Doubt, model: GPT2) -> bool:
@@ -97,7 +98,7 @@ def _log_ratios_of_moving(model: GPT2, doubts: Sequence[Doubt], threads: int) ->
     for prompt, _, read, other, _ in doubts:
         moved = (as_answer(model.tokenizer.encode(other)),)
         both.append(Prompt(prompt.text, prompt.tokens, prompt.bos, (read,)))
-        both.append(Prompt(prompt.text[:-1], prompt.tokens[:-1], prompt.bos, moved))
+        both.append(Prompt("", prompt.tokens[:-1], prompt.bos, moved))
     scores = _scores(model, both, "logprob", threads).values[0].tolist()
     return [moved - read for read, moved in zip(scores[::2], scores[1::2], strict=True)]
 
@@ -108,11 +109,12 @@ def _scores(model: GPT2, prompts: Sequence[Prompt], metric: str, threads: int) -
 
 def _can_judge(model: GPT2, threads: int) -> bool:
     """Whether the model predicts plain text clearly better than chance. One with random weights does not."""
-    config = model.config
-    tokens = model.tokenizer.encode(PLAIN_SENTENCE)[: config.n_position]
+    config, tokenizer = model.config, model.tokenizer
+    start = with_bos((), tokenizer) if tokenizer.adds_bos else ()
+    tokens = (start + tokenizer.encode_prompt(PLAIN_SENTENCE))[: config.n_position]
     if len(tokens) < 2 or max(tokens) >= config.n_vocab:
         return False
-    loss = _scores(model, [Prompt(PLAIN_SENTENCE, tokens)], "loss", threads).values[0, 0]
+    loss = _scores(model, [Prompt("", tokens)], "loss", threads).values[0, 0]
     return bool(loss < math.log(config.n_vocab) - 1)
 
 

@@ -128,7 +128,8 @@ def read_table(path: Path, samples: int) -> ScoreTable:
     with np.errstate(over="ignore"):
         unreadable = ~np.isfinite(grid.astype(np.float32))
     if "top1" in names:
-        unreadable[names.index("top1")] |= ~np.isin(grid[names.index("top1")], np.arange(2**18))
+        ids = grid[names.index("top1")]
+        unreadable[names.index("top1")] |= (ids != np.floor(ids)) | (ids < 0) | (ids > np.iinfo(np.int32).max)
     if unreadable.any():
         column, label, sample = np.argwhere(unreadable)[0]
         value = grid[column, label, sample]

@@ -101,7 +101,7 @@ def test_samples_follow_the_tempered_softmax_of_the_top_tokens():
 
 def test_a_text_stops_at_the_end_token_while_the_others_go_on(tiny, monkeypatch):
     first, second = tiny.generate(["a b", "c d e"], 5, seed=0)
-    monkeypatch.setattr(tiny.tokenizer, "end_id", first.tokens[1])
+    monkeypatch.setattr(tiny.tokenizer, "end_ids", {0, first.tokens[1]})
     found = tiny.generate(["a b", "c d e"], 5, seed=0)
     assert [text.tokens for text in found] == [first.tokens[:2], second.tokens]
 
