@@ -89,9 +89,13 @@ def comparison_sections(result: ResultData) -> Iterator[Section]:
     for other in result.summary.get("others", ()):
         name, records = other["name"], _records(result, other)
         tables = _side_by_side(result, name, records), _most_different(result, name, records, 1, PROMPT_WIDTH)
-        yield Section(f"Circuit {name} beside the claim, A", [_overlap(result, other), *tables])
+        yield Section(
+            f"Circuit {name} beside the claim, A", [_overlap(result, other), *tables], topic="comparison"
+        )
         table = _most_different(result, name, records, len(records[0]["most_different"]), 2000)
-        yield Section(f"The prompts on which A and {name} differ most", [table], detail=True)
+        yield Section(
+            f"The prompts on which A and {name} differ most", [table], detail=True, topic="comparison"
+        )
 
 
 def comparison_lines(result: ResultData) -> Iterator[str]:

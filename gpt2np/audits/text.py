@@ -20,9 +20,14 @@ from gpt2np.show.common import (
     trial_name,
     under,
 )
-from gpt2np.show.faithfulness import faithfulness_sections, group_name, worst_sections
+from gpt2np.show.faithfulness import (
+    agreement,
+    faithfulness_sections,
+    group_name,
+    published_sections,
+    worst_sections,
+)
 from gpt2np.show.layout import Block, Section, Table
-from gpt2np.show.published import agreement, published_sections
 from gpt2np.show.verdict import PICKED, class_knockouts, knocked_out, knockout_name, verdict_blocks
 
 MOST_SUBSETS_TABLED = 8
@@ -57,7 +62,7 @@ def _thresholds(result: ResultData) -> Section:
         "is undecided where its interval spans its limit. Faithfulness and completeness decide the claim; "
         "the other two tests only qualify it."
     )
-    return Section("The verdict's limits", [note], detail=True)
+    return Section("The verdict's limits", [note], detail=True, topic="limits")
 
 
 def _files(result: ResultData) -> Iterator[Section]:
@@ -151,7 +156,12 @@ def _completeness(result: ResultData) -> Section:
     )
     tables = _largest_gaps(result, result.summary["completeness"]), _named_gaps(result)
     blocks: list[Block] = [note, *tables, *_largest_sets(result)]
-    return Section("Completeness: do they still agree after the same knockout?", blocks, detail=True)
+    return Section(
+        "Completeness: do they still agree after the same knockout?",
+        blocks,
+        detail=True,
+        topic="completeness",
+    )
 
 
 def member_table(result: ResultData, trial: TrialHeading) -> Table:
@@ -192,7 +202,9 @@ def _minimality(result: ResultData) -> Iterator[Section]:
                 "--members tests more."
             )
         title = f"Minimality {under(result, [verdict])}: is each member needed?"
-        yield Section(title, [note, member_table(result, verdict)], detail=True)
+        yield Section(
+            title, [note, member_table(result, verdict)], True, f"minimality, {trial_name(result, verdict)}"
+        )
 
 
 def _random(result: ResultData) -> Iterator[Section]:
@@ -217,7 +229,7 @@ def _random(result: ResultData) -> Iterator[Section]:
         "shared with the claim",
     ]
     alike = "as many edges" if "edges" in result.summary else "the same layers and positions"
-    yield Section(f"Random circuits with {alike}", [Table(header, rows)], detail=True)
+    yield Section(f"Random circuits with {alike}", [Table(header, rows)], detail=True, topic="random")
     if result.settings.get("every_rival"):
         count = result.settings["random_circuits"]
         note = f"All were tried: the scope holds only {plural(count, 'other circuit')} of this shape."
@@ -225,7 +237,7 @@ def _random(result: ResultData) -> Iterator[Section]:
             note = f"Only {plural(count, 'other connected circuit')} of this size turned up in the scope."
         if count < FEWEST_RIVALS:
             note += " That is too few rivals to rank against. A wider scope may hold more."
-        yield Section("Random circuits", [note])
+        yield Section("Random circuits", [note], topic="random")
 
 
 def _no_rivals(result: ResultData) -> Section:
@@ -262,8 +274,8 @@ def sections(result: ResultData) -> Iterator[Section]:
 
 def headline(result: ResultData) -> list[Block]:
     blocks = [*verdict_blocks(result), *comparison_lines(result)]
-    if published := result.summary.get("published"):
-        blocks.append(agreement(published))
+    if result.summary.get("published"):
+        blocks.append(agreement(result))
     return blocks
 
 

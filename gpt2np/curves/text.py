@@ -72,7 +72,9 @@ def sections(result: ResultData) -> Iterator[Section]:
         notes = [interval_note(result)] if order == "absolute" else []
         if any(is_tied(result, point) for point in points_of(result, order)):
             notes.insert(0, TIES_NOTE)
-        yield Section(f"Ranked {name}, for {AREA_OF_ORDER[order]}", [Table(header, rows), *notes])
+        yield Section(
+            f"Ranked {name}, for {AREA_OF_ORDER[order]}", [Table(header, rows), *notes], topic="curve"
+        )
 
 
 def headline(result: ResultData) -> list[str]:

@@ -337,6 +337,7 @@ class About(TypedDict):
 
     title: str
     task: str  # ends the sentence "The claim is that the circuit explains ..."
+    source: NotRequired[str]  # where any published figures come from
     notes: list[str]
     limits: list[str]
 

@@ -78,7 +78,7 @@ def curve(result: ResultData) -> Section:
         "model's whole next-token distribution; lower is better in both. Past the search's dev R, figures "
         f"are on the test prompts. {baseline_note(result)}"
     )
-    return Section("Size against faithfulness", [Table(header, rows), legend])
+    return Section("Size against faithfulness", [Table(header, rows), legend], topic="curve")
 
 
 def _against_estimates(result: ResultData, figure: Error) -> str:

@@ -83,7 +83,7 @@ def curve(result: ResultData) -> Section:
         "An error is the mean error per prompt (R). Past the dev error, figures are on the test prompts, "
         f"and a baseline's is its error. {baseline_note(result)}"
     )
-    return Section("Size against faithfulness", [Table(header, rows), legend])
+    return Section("Size against faithfulness", [Table(header, rows), legend], topic="curve")
 
 
 def limits(result: ResultData) -> list[str]:

@@ -10,7 +10,7 @@ from gpt2np.runs.intervals import run_units
 from gpt2np.searches import edge_text as edge_search
 from gpt2np.searches import node_text as node_search
 from gpt2np.show.common import circuit_size, circuit_subject, estimate, interval_note, percent, plural
-from gpt2np.show.faithfulness import faithfulness_legend, faithfulness_table
+from gpt2np.show.faithfulness import faithfulness_legend, faithfulness_tables
 from gpt2np.show.layout import Section
 
 SPLITS = {
@@ -63,7 +63,9 @@ def sections(result: ResultData) -> Iterator[Section]:
         members = "Its edges are in circuit.txt, and the ranking of them all is in graph.json."
     names = [f"{record['group']} ({record['prompts']})" for record in records]
     legend = f"{faithfulness_legend(result, records)} The dev figures chose the circuit, so they flatter it."
-    yield Section("The circuit found", [members, faithfulness_table(records, names), legend])
+    yield Section(
+        "The circuit found", [members, *faithfulness_tables(records, names), legend], topic="by split"
+    )
 
 
 def headline(result: ResultData) -> list[str]:

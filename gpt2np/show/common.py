@@ -9,22 +9,18 @@ from gpt2np.prompts.understood import Reading
 from gpt2np.runs.data import Record, ResultData
 from gpt2np.runs.summary import Control, EdgeSummary, GroupHeading, Interval, ScopeRecord, TrialHeading
 from gpt2np.runs.units import FEWEST_UNITS, PROMPT, templates_of
+from gpt2np.show.glossary import glossary
 from gpt2np.show.layout import Block, Section, Table
-from gpt2np.show.positions import position_key
 
 UNIT_NAMES = {"z": "head", "mlp": "MLP"}
 SYSTEM_NAMES = {
     "full": "model",
     "circuit": "circuit",
     "empty": "empty circuit",
-    "without_circuit": "model minus circuit",
+    "without_circuit": "model, circuit ablated",
     "corrupt": "corrupt prompts",
 }
 LEFT_OUT = {"resample": "Nothing is resampled", "mean": "No mean is taken"}
-EDGE_KEY = (
-    "L2H1->L3H0.q is the edge from L2H1 into the query of L3H0. A connected edge lies on a path from EMB to "
-    "LOGITS."
-)
 Grouped = TypeVar("Grouped", bound=GroupHeading)
 
 
@@ -187,6 +183,8 @@ def _reading(result: ResultData) -> Iterator[str]:
         if given.get(field):
             yield from Reading(**given[field]).lines(what)
     yield f"First prompt: {clipped(pieces(result, first['token_ids']), 200)}"
+    if "corrupt_ids" in first:
+        yield f"Its corrupt prompt: {clipped(pieces(result, first['corrupt_ids']), 200)}"
     sides = [side for side in ("answer", "distractor") if f"{side}_ids" in first]
     if sides:
         yield " ".join(f"Its {side}: {token_names(result, first[f'{side}_ids'])}." for side in sides)
@@ -234,13 +232,6 @@ def setting(result: ResultData, kind: Findings) -> Section:
                 "the causes."
             )
     return Section(title, lines)
-
-
-def key(result: ResultData) -> list[str]:
-    """The names that the findings use without explaining them."""
-    notes = result.summary["about"]["notes"] if "about" in result.summary else []
-    edges = [EDGE_KEY] if "edges" in result.summary else []
-    return [*position_key(result), *edges, *notes]
 
 
 def interval_note(
@@ -311,7 +302,7 @@ def controls(result: ResultData) -> list[Section]:
 def all_sections(result: ResultData, kind: Findings) -> list[Section]:
     opening = setting(result, kind)
     return [
-        Section(opening.title, [*opening.blocks, *key(result)]),
+        Section(opening.title, [*opening.blocks, *glossary(result)]),
         *kind.sections(result),
         *controls(result),
         Section("Limits of the method", kind.limits(result), detail="verdict" in result.summary),

@@ -70,6 +70,7 @@ class Section(NamedTuple):
     title: str
     blocks: Sequence[Block]
     detail: bool = False  # for the report, and not for the terminal's two screens
+    topic: str = ""  # the report puts it beside the charts that have the same topic
 
 
 def _shortened(block: Block) -> list[Block]:
@@ -108,7 +109,7 @@ def _table_lines(table: Table) -> list[str]:
 
 def as_text(sections: Iterable[Section]) -> str:
     lines = []
-    for title, blocks, _ in sections:
+    for title, blocks, *_ in sections:
         lines.append(printable(title))
         for index, block in enumerate(blocks):
             if isinstance(block, Grid):
@@ -173,7 +174,7 @@ def block_html(block: Block) -> str:
 
 def as_html(sections: Iterable[Section]) -> str:
     body = "".join(
-        f"<h4>{_escaped(title)}</h4>{''.join(map(block_html, blocks))}" for title, blocks, _ in sections
+        f"<h4>{_escaped(title)}</h4>{''.join(map(block_html, blocks))}" for title, blocks, *_ in sections
     )
     return (
         f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'  # a notebook would typeset $ in a prompt

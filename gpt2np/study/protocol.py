@@ -20,6 +20,7 @@ GROUPS = (("old", "old"), ("new", "old"), ("old", "new"), ("new", "new"))  # nam
 ABOUT: About = {
     "title": "Study of three heads",
     "task": "how the model names the indirect object of a sentence (the IOI task)",
+    "source": '"How trustworthy is a circuit diagram" (2026)',
     "notes": [
         "A group, such as new/old, says which set its names come from, and then its templates. The study "
         "has eight old names and eight new, and two old templates (0 and 1) and two new (2 and 3)."

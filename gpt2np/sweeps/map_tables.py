@@ -167,12 +167,12 @@ def _edges(result: ResultData) -> Section:
     if counts and ranked.any():
         shares = [f"{count:,} make up {percent(ranked[:count].sum() / ranked.sum())}" for count in counts]
         blocks.append(f"Of the sum over all edges, the strongest {', '.join(shares)}.")
-    return Section(f"{effect_words(result).capitalize()} of edges, by receiver", blocks)
+    return Section(f"{effect_words(result).capitalize()} of edges, by receiver", blocks, topic="edges")
 
 
 def map_sections(result: ResultData) -> Iterator[Section]:
     if note := groups_note(result):
-        yield Section("Positions", [note])
+        yield Section("Positions", [note], topic="strongest")
     if of_edges(result.summary):
         yield _edges(result)
     else:
@@ -181,4 +181,7 @@ def map_sections(result: ResultData) -> Iterator[Section]:
         main = next((shown for shown in maps if not shown.pools_groups), None)
         for shown in maps:
             small = len(shown.found.axes) == 1 and not shown.suffix and not shown.found.direct
-            yield from (section._replace(detail=shown is not main and not small) for section in _map(shown))
+            for section in _map(shown):
+                yield section._replace(
+                    detail=shown is not main and not small, topic=shown.name + shown.suffix
+                )

@@ -1,6 +1,7 @@
 """A sweep's findings."""
 
 from collections.abc import Iterator
+from statistics import median
 from typing import cast
 
 from gpt2np.errors import abridge
@@ -59,7 +60,7 @@ def _strongest(result: ResultData) -> Section:
         note += " The order is by effect times prompts, so that a cell of a few prompts does not lead."
     names = {"effect": effect_words(result), "exact": "exact effect", "direct_effect": "direct effect"}
     header = [noun(result), *(names.get(name, name) for name in columns)]
-    return Section(f"Strongest {noun(result)}s", [Table(header, rows), note])
+    return Section(f"Strongest {noun(result)}s", [Table(header, rows), note], topic="strongest")
 
 
 def agreement_words(result: ResultData) -> str:
@@ -70,8 +71,11 @@ def agreement_words(result: ResultData) -> str:
     )
     if found["error"] is not None:
         words += f" The estimates' errors come to {percent(found['error'])} of the size of those effects."
-    if found["correlation"] is not None:
-        words += f" The two correlate at {found['correlation']:.2f}."
+    # A sum, like a correlation, is ruled by the one or two largest effects. The median is not.
+    patched = [record for record in result.summary["sweep"] if record.get("exact")]
+    if len(patched) > 1:
+        typical = median(abs(record["effect"] / record["exact"] - 1) for record in patched)
+        words += f" The median estimate is off by {percent(typical)} of its exact effect."
     return words
 
 
@@ -88,7 +92,7 @@ def _direct(result: ResultData) -> Section:
             "contribution of its new value, less that of its old one. Its effect differs from that where "
             "later layers or the final norm compensate for it, or depend on it."
         )
-    return Section("Direct attribution of the model's logit difference", blocks)
+    return Section("Direct attribution of the model's logit difference", blocks, topic="direct")
 
 
 def how_patched(result: ResultData) -> str:

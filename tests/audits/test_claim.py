@@ -11,8 +11,7 @@ import gpt2np
 from gpt2np import Condition, Edit, InputError
 from gpt2np.runs.conclusions import add_claim
 from gpt2np.runs.verdict import in_trial, weakest_first, worst_gap
-from gpt2np.show.grid import beside_limit
-from gpt2np.show.verdict import verdict_blocks
+from gpt2np.show.verdict import beside_limit, verdict_blocks
 from tests.check.test_check import cell, damaged, entry
 from tests.tiny import MANY, RECORDS, cli, write_prompts
 
@@ -67,6 +66,7 @@ COMPLETE = {
 
 def test_faithfulness_and_completeness_alone_decide_and_the_sentence_says_no_more(default):
     result = copy.deepcopy(default)
+    result.summary.pop("missing", None)  # a run that has not tested completeness names no missing parts
     for faithful, complete, minimal, chance, under_zero in itertools.product(
         FAITHFUL, COMPLETE, ("holds", "fails", "undecided", "not shown"), FAITHFUL, FAITHFUL
     ):

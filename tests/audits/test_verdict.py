@@ -221,7 +221,7 @@ def test_random_heads_that_format_1_drew_from_outside_the_scope_are_no_rivals(tm
 
 
 def test_the_terminal_gets_two_screens_and_the_report_command_the_rest(runs, judged):
-    assert max(len(str(result).splitlines()) for result in (*runs.values(), judged)) <= 90
+    assert max(len(str(result).splitlines()) for result in (*runs.values(), judged)) <= 95
     assert "Minimality under zero" not in str(judged)
     assert "Minimality under zero" in cli("report", judged.folder, "--text").stdout
 

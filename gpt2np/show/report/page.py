@@ -10,6 +10,7 @@ from plotly.offline import get_plotlyjs
 from gpt2np.metrics.own_column import CUSTOM
 from gpt2np.runs.data import Record, ResultData
 from gpt2np.show import common
+from gpt2np.show.glossary import glossary
 from gpt2np.show.layout import LONG_CELL, Block, Table, block_html, printable
 from gpt2np.show.report.chart_data import chart_data, chart_title
 from gpt2np.show.report.faithfulness import shown_records
@@ -114,7 +115,7 @@ def render(result: ResultData, findings: common.Findings, sections: list[ChartSe
     return templates.get_template("page.html").render(
         setting=common.setting(result, findings),
         headline=findings.headline(result),
-        key=common.key(result),
+        key=glossary(result),
         anchors={title: f"part-{number}" for number, title in enumerate(titles, 1)},
         controls_hold=result.controls_hold,
         sections=sections,
