@@ -1,4 +1,4 @@
-"""The places in a pass where an array can be read or replaced. `model.forward` says where each one is."""
+"""The places in a pass where an array can be read or replaced. A family's block says where each one is."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -50,7 +50,7 @@ def width_at(site: str, config: Config) -> int:
     if site in ("neurons", "pattern"):
         return 1
     if SITES[site].units == "heads" and not SITES[site].copied_for_heads:
-        return config.d_model // config.n_head
+        return config.d_head
     return config.d_model
 
 

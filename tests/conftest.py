@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gpt2np
-from tests.tiny import RECORDS, write_checkpoint
+from tests.tiny import FAMILIES, RECORDS, write_checkpoint
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -23,6 +23,13 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(tiny_folder):
     return gpt2np.load(tiny_folder)
+
+
+@pytest.fixture(scope="session", params=FAMILIES)
+def family(request, tmp_path_factory):
+    """A tiny model of each family but GPT-2's, whose `identity.name` is its key in FAMILIES."""
+    folder = tmp_path_factory.mktemp("models") / request.param
+    return gpt2np.load(write_checkpoint(folder, **FAMILIES[request.param]))
 
 
 @pytest.fixture(scope="session")

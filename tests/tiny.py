@@ -23,6 +23,51 @@ CONFIG = {
     "vocab_size": 50257,
 }
 
+_ROTARY = {
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "max_position_embeddings": 96,
+    "vocab_size": 50304,  # padded beyond the tokenizer, which is GPT-2's in every tiny checkpoint
+}
+_LLAMA_3 = {
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+# The other families' configs, in both spellings. Write one with write_checkpoint(folder, **FAMILIES[name]).
+FAMILIES = {
+    "pythia": _ROTARY
+    | {"model_type": "gpt_neox", "hidden_size": 32, "rotary_pct": 0.5, "rotary_emb_base": 50},
+    "sequential neox": _ROTARY
+    | {
+        "model_type": "gpt_neox",
+        "use_parallel_residual": False,
+        "attention_bias": False,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 30.0, "partial_rotary_factor": 1.0},
+    },
+    "llama": _ROTARY
+    | {
+        "model_type": "llama",
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "attention_bias": True,
+        "mlp_bias": True,
+        "rope_theta": 100.0,
+        "rope_scaling": {"rope_type": "llama3"} | _LLAMA_3,
+    },
+    "qwen2": _ROTARY | {"model_type": "qwen2", "num_key_value_heads": 1, "tie_word_embeddings": True},
+    "qwen3": _ROTARY
+    | {
+        "model_type": "qwen3",
+        "num_key_value_heads": 2,
+        "head_dim": 6,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 20.0},
+    },
+}
+
 
 def _record(template, label, names, order):
     io, s, a, b, c = names.split()
@@ -60,8 +105,8 @@ def _records():
 MANY = list(_records())  # in six templates, which is enough for intervals
 
 
-def random_tensors(config=CONFIG):
-    rng, d = np.random.default_rng(0), config["n_embd"]
+def _gpt2_shapes(config):
+    d = config["n_embd"]
     inner = config.get("n_inner") or 4 * d
     shapes = {"wte.weight": (config["vocab_size"], d), "wpe.weight": (config["n_positions"], d)}
     linear = {
@@ -79,7 +124,41 @@ def random_tensors(config=CONFIG):
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
     if not config.get("tie_word_embeddings", True):
         shapes["lm_head.weight"] = shapes["wte.weight"]
-    gain = {name: "ln_" in name and name.endswith("weight") for name in shapes}
+    return shapes
+
+
+def _rotary_shapes(config):
+    kind, d, inner = config["model_type"], config["hidden_size"], config["intermediate_size"]
+    is_neox, heads = kind == "gpt_neox", config["num_attention_heads"]
+    width, has_bias = config.get("head_dim", d // heads), config.get("attention_bias", is_neox)
+    layer = {f"{name}_layernorm": ((d,), is_neox) for name in ("input", "post_attention")}  # shape, bias
+    if is_neox:
+        prefix, embedding, final, head = "gpt_neox", "embed_in", "final_layer_norm", "embed_out"
+        layer |= {"attention.query_key_value": ((3 * d, d), has_bias), "attention.dense": ((d, d), has_bias)}
+        layer |= {"mlp.dense_h_to_4h": ((inner, d), True), "mlp.dense_4h_to_h": ((d, inner), True)}
+    else:
+        prefix, embedding, final, head = "model", "embed_tokens", "norm", "lm_head"
+        for letter in "qkv":
+            count = heads if letter == "q" else config.get("num_key_value_heads", heads)
+            layer[f"self_attn.{letter}_proj"] = (count * width, d), has_bias or kind == "qwen2"
+        layer["self_attn.o_proj"] = (d, heads * width), has_bias
+        for name, shape in {"gate": (inner, d), "up": (inner, d), "down": (d, inner)}.items():
+            layer[f"mlp.{name}_proj"] = shape, config.get("mlp_bias")
+        if kind == "qwen3":
+            layer |= {f"self_attn.{letter}_norm": ((width,), False) for letter in "qk"}
+    parts = {f"layers.{n}.{name}": layer[name] for n in range(config["num_hidden_layers"]) for name in layer}
+    parts |= {final: ((d,), is_neox), embedding: ((config["vocab_size"], d), False)}
+    shapes = {f"{prefix}.{name}.weight": shape for name, (shape, _) in parts.items()}
+    shapes |= {f"{prefix}.{name}.bias": shape[:1] for name, (shape, bias) in parts.items() if bias}
+    return shapes | (
+        {} if config.get("tie_word_embeddings") else {f"{head}.weight": (config["vocab_size"], d)}
+    )
+
+
+def random_tensors(config=CONFIG):
+    rng = np.random.default_rng(0)
+    shapes = (_gpt2_shapes if config["model_type"] == "gpt2" else _rotary_shapes)(config)
+    gain = {name: len(shapes[name]) == 1 and name.endswith("weight") for name in shapes}
     return {
         name: (gain[name] + 0.3 * rng.standard_normal(shape)).astype(np.float32)
         for name, shape in shapes.items()
@@ -88,11 +167,12 @@ def random_tensors(config=CONFIG):
 
 def write_checkpoint(folder, tensors=None, **options):
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(CONFIG | options))
+    config = options if "num_hidden_layers" in options else CONFIG | options
+    (folder / "config.json").write_text(json.dumps(config))
     shutil.copyfile(
         locate("openai-community/gpt2", weights=False).paths["tokenizer.json"], folder / "tokenizer.json"
     )
-    save_file(random_tensors(CONFIG | options) if tensors is None else tensors, folder / "model.safetensors")
+    save_file(random_tensors(config) if tensors is None else tensors, folder / "model.safetensors")
     return folder
 
 

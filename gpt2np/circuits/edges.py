@@ -25,10 +25,11 @@ class Graph:
 
     n_layer: int
     n_head: int
+    parallel: bool = False  # a layer's heads have no edge to its own MLP
 
     @classmethod
     def of(cls, config: Config) -> "Graph":
-        return cls(config.n_layer, config.n_head)
+        return cls(config.n_layer, config.n_head, config.parallel)
 
     @property
     def n_senders(self) -> int:
@@ -125,7 +126,7 @@ def _tables(graph: Graph) -> _Tables:
         senders += heads
         receivers.append(f"MLP{layer}")
         owner.append(len(senders))
-        reach.append(len(senders))
+        reach.append(graph.head_sender(layer) if graph.parallel else len(senders))
         senders.append(f"MLP{layer}")
     receivers.append("LOGITS")
     owner.append(len(senders))
@@ -240,7 +241,8 @@ class Edges:
     def digest(self) -> str:
         """The same for equal sets, in every process."""
         if not self._digest:
-            sha = hashlib.sha256(f"{self.graph.n_layer} {self.graph.n_head}".encode())
+            shape = f"{self.graph.n_layer} {self.graph.n_head}" + " parallel" * self.graph.parallel
+            sha = hashlib.sha256(shape.encode())
             for position, flat in self.indices.items():
                 sha.update(f" @{position or ''} {len(flat)} ".encode() + flat.tobytes())
             self._digest = sha.hexdigest()[:32]

@@ -80,7 +80,7 @@ def _cfg(config: Config) -> dict[str, Any]:
     return {
         "n_layers": config.n_layer,
         "n_heads": config.n_head,
-        "parallel_attn_mlp": False,
+        "parallel_attn_mlp": config.parallel,
         "d_model": config.d_model,
     }
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpt2np.checkpoint.weights import Weights
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.nodes import Nodes
 from gpt2np.engine.edits import Condition, kept
+from gpt2np.families.weights import Weights
 from gpt2np.model.layout import even_slices
-from gpt2np.model.ops import layer_norm
+from gpt2np.model.ops import norm
 
 SECOND_ROUTE_TOLERANCE = 1e-3
 TIMES_ROUNDING = 10  # where float32 cannot fix a pass's logits that closely
@@ -86,7 +86,7 @@ def largest_logit_gaps(weights: Weights, pairs: Sequence[tuple[np.ndarray, np.nd
     if unequal:
         first = np.concatenate([pairs[number][0] for number in unequal])
         second = np.concatenate([pairs[number][1] for number in unequal])
-        gaps = layer_norm(first, weights.final_norm) - layer_norm(second, weights.final_norm)
+        gaps = norm(first, weights.final_norm) - norm(second, weights.final_norm)
         tiles = even_slices(0, len(weights.unembedding), 2048)
         by_row = np.max(
             [np.abs(weights.unembedding[tokens] @ gaps.T).max(axis=0) for tokens in tiles], axis=0

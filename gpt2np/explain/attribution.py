@@ -93,9 +93,7 @@ class AttributionTask(WatchingTask):
     def _direction(self, model: GPT2, final: np.ndarray) -> np.ndarray:
         """The same before the norm, which is linear once its scale is known."""
         norm = model.weights.final_norm
-        scale = 1 / np.sqrt(final.var(axis=1, dtype=np.float64, keepdims=True) + norm.epsilon)
-        direction = self._unembedding(model) * norm.gain * scale
-        return direction - direction.mean(axis=1, keepdims=True)
+        return norm.centred(self._unembedding(model) * norm.gain) / norm.scale(final.astype(np.float64))
 
     def _parts(self, model: GPT2, at_end: AtEnd, direction: np.ndarray) -> np.ndarray:
         """[part, prompt], in the order of `part_sites`."""

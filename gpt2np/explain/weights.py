@@ -9,15 +9,15 @@ import numpy as np
 
 from gpt2np.arguments import list_of, real_array, whole_number
 from gpt2np.checkpoint.config import Config
-from gpt2np.checkpoint.weights import Layer
 from gpt2np.circuits.nodes import Node, Nodes, parse_scope
 from gpt2np.cores import map_over_cores, thread_count
 from gpt2np.errors import InputError, quote
 from gpt2np.explain.cache import Pass, cache
+from gpt2np.families.weights import Layer
 from gpt2np.model.forward import unembed
 from gpt2np.model.gpt2 import GPT2, prompts_for
 from gpt2np.model.layout import even_slices
-from gpt2np.model.ops import layer_norm
+from gpt2np.model.ops import norm
 from gpt2np.prompts.encode import Texts
 from gpt2np.prompts.positions import Position
 from gpt2np.prompts.prompt import Prompt, require_positions
@@ -117,7 +117,7 @@ class Head:
         rows, width = real_array(stream, "the stream"), len(self.W_V)
         if rows.shape[-1:] != (width,):
             raise InputError(f"the stream must have the shape [row, {width}], not {rows.shape}")
-        normed = layer_norm(np.ascontiguousarray(rows, np.float32), self.layer.attn_norm)
+        normed = norm(np.ascontiguousarray(rows, np.float32), self.layer.attn_norm)
         return (normed @ self.W_V + self.b_V) @ self.W_O
 
 
@@ -144,7 +144,7 @@ class Neuron:
     def logits(self, outputs: Tokens | None = None) -> np.ndarray:
         """[output]: what one unit of it adds to each logit, before the final norm divides by its scale."""
         weights = self.model.weights
-        direction = (self.W_out - self.W_out.mean()) * weights.final_norm.gain
+        direction = weights.final_norm.centred(self.W_out) * weights.final_norm.gain
         return weights.unembedding[_token_ids(outputs, self.model)] @ direction
 
 

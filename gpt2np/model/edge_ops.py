@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gpt2np.checkpoint.weights import Linear
+from gpt2np.families.weights import Linear
 from gpt2np.model import kernels
 from gpt2np.model.layout import Layout
 from gpt2np.model.steps import op

@@ -1,4 +1,4 @@
-"""GPT-2: the only description of it in the project.
+"""The forward pass of every family: the embedding, the family's block for each layer, and the unembedding.
 
 A row is one token, and arrays are [row, ...] with no padding. `site` names a place where the pass can stop.
 Given arrays, and a `site` that returns its argument, this is plain NumPy. Given `Step`s, the same lines
@@ -7,39 +7,28 @@ record the list of steps that is planned, run, and run backward.
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 
-from gpt2np.checkpoint.weights import Layer, Weights
-from gpt2np.model.attention import attend, attention_pattern
+from gpt2np.families.weights import Array, Weights
+from gpt2np.model import ops as fast_ops
 from gpt2np.model.finite import require_finite
-from gpt2np.model.ops import gelu, layer_norm, linear, lookup
-from gpt2np.model.steps import Array
-
-
-def block(w: Layer, resid: Array, site: Callable[[str, Array], Array]) -> Array:
-    resid = site("resid", resid)  # [row, d_model]
-
-    q = site("q", linear(layer_norm(site("q_in", resid), w.attn_norm), w.q))  # [row, head, d_head]
-    k = site("k", linear(layer_norm(site("k_in", resid), w.attn_norm), w.k))
-    v = site("v", linear(layer_norm(site("v_in", resid), w.attn_norm), w.v))
-    pattern = site("pattern", attention_pattern(q, k, w.attention_scale))  # [row, head, key position]
-    z = site("z", attend(pattern, v))  # [row, head, d_head]
-    resid = resid + site("attn_out", linear(z, w.attn_out))
-
-    normed = layer_norm(site("mlp_in", resid), w.mlp_norm)
-    neurons = site("neurons", gelu(linear(normed, w.mlp_in)))  # [row, d_mlp]
-    return resid + site("mlp", linear(neurons, w.mlp_out))
 
 
 def forward(
-    weights: Weights, tokens: Array, positions: Array, site: Callable[[int, str, Array], Array]
+    weights: Weights,
+    tokens: Array,
+    positions: Array,
+    site: Callable[[int, str, Array], Array],
+    ops: ModuleType = fast_ops,
 ) -> Array:
     """[row, d_model]: the residual stream after the last layer."""
-    embedding = site(0, "embedding", lookup(tokens, weights.token_embedding))
-    resid = embedding + lookup(positions, weights.position_embedding)
+    resid = site(0, "embedding", ops.lookup(tokens, weights.token_embedding))
+    if weights.position_embedding is not None:
+        resid = resid + ops.lookup(positions, weights.position_embedding)
     for layer, w in enumerate(weights.layers):
-        resid = block(w, resid, partial(site, layer))
+        resid = weights.block(w, resid, positions, partial(site, layer), ops)
     return site(len(weights.layers), "final", resid)
 
 
-def unembed(weights: Weights, resid: Array) -> Array:
-    return require_finite(layer_norm(resid, weights.final_norm) @ weights.unembedding.T)  # [row, vocab]
+def unembed(weights: Weights, resid: Array, ops: ModuleType = fast_ops) -> Array:
+    return require_finite(ops.norm(resid, weights.final_norm) @ weights.unembedding.T)  # [row, vocab]

@@ -9,8 +9,8 @@ from gpt2np.arguments import flag, listed, whole_number
 from gpt2np.checkpoint.config import Config
 from gpt2np.checkpoint.files import Identity
 from gpt2np.checkpoint.tokenizer import Tokenizer
-from gpt2np.checkpoint.weights import Weights
 from gpt2np.cores import map_over_cores, thread_count
+from gpt2np.families.weights import Weights
 from gpt2np.model.chunks import ROW_BUDGET, chunk_count, split_evenly
 from gpt2np.model.execution import Execution
 from gpt2np.model.plan import Cells

@@ -1,4 +1,4 @@
-"""The loops that NumPy cannot do in one pass. Those that only gradients and edges use load on first use.
+"""The loops that NumPy cannot do in one pass. Those that only some runs need load on first use.
 
 Kernels are serial and release the GIL, so threads run them side by side. They check no bounds: callers
 pass arrays whose shapes agree by construction.
@@ -40,14 +40,15 @@ def _exp(x: Any) -> Any:
     return f32(0) if x < f32(-60) else f32(np.inf) if x > f32(60) else series * power
 
 
-@kernel(_in(F32, 2), _in(F32), _in(F32), F32, _out(F32, 2), sums=True)
-def layer_norm(x: Any, gain: Any, bias: Any, epsilon: Any, out: Any) -> bool:
+@kernel(_in(F32, 2), _in(F32), _in(F32), F32, BOOL, _out(F32, 2), sums=True)
+def norm(x: Any, gain: Any, bias: Any, epsilon: Any, centres: Any, out: Any) -> bool:
     """False, with `out` unfinished, if a row's variance is not finite: its scale would be 0 or NaN."""
     rows, width = x.shape
     for row in range(rows):
         total = f32(0)
-        for i in range(width):
-            total += x[row, i]
+        if centres:
+            for i in range(width):
+                total += x[row, i]
         mean = total / f32(width)
         squares = f32(0)
         for i in range(width):
@@ -60,8 +61,8 @@ def layer_norm(x: Any, gain: Any, bias: Any, epsilon: Any, out: Any) -> bool:
     return True
 
 
-@kernel(_in(F32, 3), _in(F32, 3), _in(F32), F32, _out(F32, 3), sums=True, on_first_use=True)
-def d_layer_norm(gradient: Any, x: Any, gain: Any, epsilon: Any, out: Any) -> None:
+@kernel(_in(F32, 3), _in(F32, 3), _in(F32), F32, BOOL, _out(F32, 3), sums=True, on_first_use=True)
+def d_norm(gradient: Any, x: Any, gain: Any, epsilon: Any, centres: Any, out: Any) -> None:
     """Over [row, unit, width]. Where x has one unit, it is the input of all the gradient's."""
     rows, units, width = gradient.shape
     normed, scale = np.empty(width, np.float32), f32(0)
@@ -69,28 +70,30 @@ def d_layer_norm(gradient: Any, x: Any, gain: Any, epsilon: Any, out: Any) -> No
         for unit in range(units):
             if unit < x.shape[1]:
                 total = f32(0)
-                for i in range(width):
-                    total += x[row, unit, i]
+                if centres:
+                    for i in range(width):
+                        total += x[row, unit, i]
                 mean, squares = total / f32(width), f32(0)
                 for i in range(width):
                     squares += (x[row, unit, i] - mean) * (x[row, unit, i] - mean)
                 scale = f32(1) / np.sqrt(squares / f32(width) + epsilon)
                 for i in range(width):
                     normed[i] = (x[row, unit, i] - mean) * scale
-            # The norm removes the mean and the length, so it passes no gradient along either.
+            # The norm removes the length, and perhaps the mean, so it passes no gradient along those.
             along_mean, along_length = f32(0), f32(0)
             for i in range(width):
                 along_mean += gradient[row, unit, i] * gain[i]
                 along_length += gradient[row, unit, i] * gain[i] * normed[i]
-            along_mean, along_length = along_mean / f32(width), along_length / f32(width)
+            along_mean = along_mean / f32(width) if centres else f32(0)
+            along_length /= f32(width)
             for i in range(width):
                 passed = gradient[row, unit, i] * gain[i] - along_mean - normed[i] * along_length
                 out[row, unit, i] = passed * scale
 
 
 @kernel(_out(F32, 2), _in(F32))
-def add_bias_and_gelu(hidden: Any, bias: Any) -> None:
-    """GPT-2's GELU, x/2 * (1 + tanh(u)), written as the equal x / (1 + e**(-2u))."""
+def tanh_gelu(hidden: Any, bias: Any) -> None:
+    """The tanh GELU of hidden + bias, in place: x/2 * (1 + tanh(u)), which is x / (1 + e**(-2u))."""
     for row in range(hidden.shape[0]):
         for i in range(hidden.shape[1]):
             x = hidden[row, i] + bias[i]
@@ -99,7 +102,7 @@ def add_bias_and_gelu(hidden: Any, bias: Any) -> None:
 
 
 @kernel(_in(F32, 2), _in(F32, 2), _out(F32, 2), on_first_use=True)
-def d_gelu(gradient: Any, hidden: Any, out: Any) -> None:
+def d_tanh_gelu(gradient: Any, hidden: Any, out: Any) -> None:
     for row in range(hidden.shape[0]):
         for i in range(hidden.shape[1]):
             x = hidden[row, i]
@@ -109,6 +112,76 @@ def d_gelu(gradient: Any, hidden: Any, out: Any) -> None:
             slope = gate * (f32(1) + f32(2) * x * (f32(1) - gate) * d_u)
             # Far below zero the slope is all but nothing, and would breed slow subnormal numbers.
             out[row, i] = f32(0) if x < f32(-7) else gradient[row, i] * slope
+
+
+@numba.njit(error_model="numpy", fastmath={"contract"})
+def _normal_below(x: Any) -> Any:
+    """The standard normal's distribution function, by the erfc of Numerical Recipes (relative error 1e-7)."""
+    z = abs(x) * f32(0.7071067812)
+    t = f32(1) / (f32(1) + f32(0.5) * z)
+    fit = f32(-1.13520398) + t * (f32(1.48851587) + t * (f32(-0.82215223) + t * f32(0.17087277)))
+    fit = f32(0.09678418) + t * (f32(-0.18628806) + t * (f32(0.27886807) + t * fit))
+    fit = f32(-1.26551223) + t * (f32(1.00002368) + t * (f32(0.37409196) + t * fit))
+    tail = f32(0.5) * t * _exp(fit - z * z)
+    return tail if x < f32(0) else f32(1) - tail
+
+
+@kernel(_out(F32, 2), _in(F32), on_first_use=True)
+def gelu(hidden: Any, bias: Any) -> None:
+    """The exact GELU of hidden + bias, in place."""
+    for row in range(hidden.shape[0]):
+        for i in range(hidden.shape[1]):
+            x = hidden[row, i] + bias[i]
+            hidden[row, i] = x * _normal_below(x)
+
+
+@kernel(_in(F32, 2), _in(F32, 2), _out(F32, 2), on_first_use=True)
+def d_gelu(gradient: Any, hidden: Any, out: Any) -> None:
+    for row in range(hidden.shape[0]):
+        for i in range(hidden.shape[1]):
+            x = hidden[row, i]
+            slope = _normal_below(x) + x * f32(0.3989422804) * _exp(f32(-0.5) * x * x)
+            out[row, i] = f32(0) if x < f32(-8) else gradient[row, i] * slope  # as in d_tanh_gelu
+
+
+@kernel(_out(F32, 2), _in(F32, 2), _in(F32), _in(F32), on_first_use=True)
+def swiglu(gate: Any, up: Any, gate_bias: Any, up_bias: Any) -> None:
+    """silu(gate + gate_bias) * (up + up_bias), in place of the gate."""
+    for row in range(gate.shape[0]):
+        for i in range(gate.shape[1]):
+            x = gate[row, i] + gate_bias[i]
+            gate[row, i] = x / (f32(1) + _exp(-x)) * (up[row, i] + up_bias[i])
+
+
+@kernel(_in(F32, 2), _in(F32, 2), _in(F32, 2), _out(F32, 2), _out(F32, 2), on_first_use=True)
+def d_swiglu(gradient: Any, gate: Any, up: Any, d_gate: Any, d_up: Any) -> None:
+    for row in range(gate.shape[0]):
+        for i in range(gate.shape[1]):
+            x = gate[row, i]
+            sigmoid = f32(0) if x < f32(-40) else f32(1) / (f32(1) + _exp(-x))  # as in d_tanh_gelu
+            d_up[row, i] = gradient[row, i] * x * sigmoid
+            d_gate[row, i] = gradient[row, i] * up[row, i] * sigmoid * (f32(1) + x * (f32(1) - sigmoid))
+
+
+@kernel(_in(F32, 3), _in(INT), _in(F32, 2), _in(F32, 2), _out(F32, 3), on_first_use=True)
+def rotate(x: Any, positions: Any, cos: Any, sin: Any, out: Any) -> None:
+    """Over [row, head, d_head], with `cos` and `sin` as [position, pair]."""
+    pairs = cos.shape[1]
+    for row in range(x.shape[0]):
+        c, s = cos[positions[row]], sin[positions[row]]
+        for head in range(x.shape[1]):
+            a, b, rest = x[row, head, :pairs], x[row, head, pairs:], x[row, head, 2 * pairs :]
+            new_a, new_b, new_rest = (
+                out[row, head, :pairs],
+                out[row, head, pairs:],
+                out[row, head, 2 * pairs :],
+            )
+            for i in range(pairs):
+                new_a[i] = a[i] * c[i] - b[i] * s[i]
+            for i in range(pairs):
+                new_b[i] = b[i] * c[i] + a[i] * s[i]
+            for i in range(len(rest)):
+                new_rest[i] = rest[i]
 
 
 @kernel(_out(F32, 2), _in(BOOL, 2), F32, _out(F32), _out(F64))

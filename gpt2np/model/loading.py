@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpt2np.checkpoint.files import Identity
+from gpt2np.checkpoint.config import read_config
+from gpt2np.checkpoint.files import CONFIG, Identity
 from gpt2np.checkpoint.locate import MODEL_VARIABLE, locate
-from gpt2np.checkpoint.tensors import read_tensors
+from gpt2np.checkpoint.tensors import read_weights
 from gpt2np.checkpoint.tokenizer import Tokenizer
-from gpt2np.checkpoint.weights import assemble
 from gpt2np.cores import thread_count
 from gpt2np.errors import InputError, abridge, quote
 from gpt2np.model.memory import reuse_freed_arrays
@@ -25,7 +25,8 @@ def load_gpt2(model: str | os.PathLike[str] | None, threads: int | None) -> "GPT
         hashing = pool.submit(lambda: {name: found.verify(name) for name in large})
         if thread_count(threads) == 1:
             hashing.result()
-        reading = pool.submit(read_tensors, [found.paths[name] for name in found.weight_files])
+        paths = [found.paths[name] for name in found.weight_files]
+        reading = pool.submit(read_weights, paths, read_config(found.paths[CONFIG]))
         if thread_count(threads) == 1:
             reading.result()
         tokenizer = Tokenizer(found)
@@ -33,7 +34,7 @@ def load_gpt2(model: str | os.PathLike[str] | None, threads: int | None) -> "GPT
 
         identity = found.identity(tokenizer.sha256 | hashing.result())
         reuse_freed_arrays()
-        weights = assemble(reading.result(), tokenizer.config)
+        weights = reading.result()
         return GPT2(identity, tokenizer.config, weights, tokenizer, threads, found.location, bool(model))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpt2np.checkpoint.weights import Linear
+from gpt2np.families.weights import Linear
 from gpt2np.model.assign import Assignment, How
 from gpt2np.model.layout import PLAIN, Layout
 from gpt2np.model.steps import Call, Step, Stop

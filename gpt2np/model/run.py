@@ -5,8 +5,8 @@ from numbers import Integral
 
 import numpy as np
 
-from gpt2np.checkpoint.weights import Weights
 from gpt2np.errors import InputError
+from gpt2np.families.weights import Weights
 from gpt2np.model.attention import closed_pattern
 from gpt2np.model.execution import Execution
 from gpt2np.model.finite import require_finite

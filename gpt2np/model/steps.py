@@ -9,9 +9,8 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from gpt2np.families.weights import Array
 from gpt2np.sites import Place
-
-Array = Any  # an np.ndarray, or a Step that stands for one
 
 _clock = itertools.count()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from gpt2np.checkpoint.weights import Weights
+from gpt2np.families.weights import Weights
 from gpt2np.model.forward import forward
 from gpt2np.model.ops import copies
 from gpt2np.model.plan import Cells

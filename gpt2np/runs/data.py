@@ -1,7 +1,7 @@
 """Everything that a run folder holds. `Result` adds the ways to show and save it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -56,7 +56,7 @@ class ResultData:
 
     @property
     def config(self) -> Config:
-        return Config(**{each.name: self.info["model"][each.name] for each in fields(Config)})
+        return Config.from_record(self.info["model"])
 
     @property
     def scores(self) -> ScoreTable:

@@ -84,8 +84,8 @@ def test_options_that_change_the_maths_are_honoured(tiny, tmp_path, option):
     ("tensors", "option", "cause"),
     [
         (TENSORS, {"activation_function": "gelu"}, "activation_function"),
-        (TENSORS, {"model_type": "llama"}, "'llama' model"),
-        (TENSORS, {"architectures": ["GPT2ForSequenceClassification"]}, "not a GPT-2 language model"),
+        (TENSORS, {"model_type": "gemma"}, "'gemma' model"),
+        (TENSORS, {"architectures": ["GPT2ForSequenceClassification"]}, "not a language model"),
         (TENSORS, {"add_cross_attention": True}, "add_cross_attention"),
         (TENSORS, {"n_head": 5}, "must divide"),
         (TENSORS, {"n_layer": "3"}, "whole number"),

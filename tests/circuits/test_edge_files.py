@@ -16,7 +16,7 @@ from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import read_ranking
 from gpt2np.prompts.positions import END
 
-CONFIG = SimpleNamespace(n_layer=3, n_head=4, d_model=16)
+CONFIG = SimpleNamespace(n_layer=3, n_head=4, d_model=16, parallel=False)
 GRAPH = Graph(3, 4)
 
 

@@ -83,8 +83,8 @@ def test_every_metric_has_its_gradient_under_a_condition(tiny, metric, prompts):
 
 
 def test_a_wrong_derivative_is_caught(tiny, monkeypatch):
-    wrong = Op(ops.gelu.compute, lambda gradient, x: (gradient * (x > 0),))
-    monkeypatch.setattr("gpt2np.model.forward.gelu", wrong)
+    wrong = Op(ops.tanh_gelu.compute, lambda gradient, x: (gradient * (x > 0),))
+    monkeypatch.setattr("gpt2np.model.ops.tanh_gelu", wrong)
     assert worst_error(tiny, "z") > 1e-2
 
 

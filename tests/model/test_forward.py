@@ -16,7 +16,7 @@ USUAL = ("resid", "q", "k", "v", "z", "attn_out", "mlp")
 def test_gelu_is_the_tanh_form_to_float32_precision():
     x = np.concatenate([np.linspace(-30, 30, 200_001), [-1e20, -1e4, 1e4, 1e12]]).astype(np.float32)[None]
     out = x.copy()
-    kernels.add_bias_and_gelu(out, np.zeros(x.size, np.float32))
+    kernels.tanh_gelu(out, np.zeros(x.size, np.float32))
     assert_allclose(out, gelu(x.astype(np.float64)), rtol=3e-7, atol=1e-7)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gpt2np
-from gpt2np.checkpoint.weights import Linear
+from gpt2np.families.weights import Linear
 from gpt2np.model import assign, kernels
 from tests.tiny import cli
 

@@ -77,7 +77,9 @@ def by_assignment(
         return np.stack([live, corrupt.site(site, layer)[np.maximum(rows, 0)]])
 
     outputs = np.zeros((2, len(dropped), graph.n_senders, model.config.d_model), np.float32)
-    never_replaced = np.concatenate([model.weights.position_embedding[: len(p.tokens)] for p in prompts])
+    never_replaced = np.zeros_like(outputs[0, :, 0])
+    if (table := model.weights.position_embedding) is not None:
+        never_replaced += np.concatenate([table[: len(p.tokens)] for p in prompts])
 
     def inputs(first_receiver: int, count: int = 1) -> np.ndarray:
         """Summed afresh: to take nearly every term away from the stream would leave mostly its rounding."""
@@ -91,9 +93,12 @@ def by_assignment(
             run.site(f"{letter}_in", layer)[:] = inputs(graph.head_receiver(layer, letter), graph.n_head)
         by_head = w.attn_out.weight.reshape(graph.n_head, model.config.d_head, -1)
         heads = slice(graph.head_sender(layer), graph.mlp_sender(layer))
+        if graph.parallel:
+            run.mlp_in(layer)[:] = inputs(graph.mlp_receiver(layer))[:, 0]
         outputs[:, :, heads] = (both("z", layer).swapaxes(1, 2) @ by_head).swapaxes(1, 2)
         never_replaced += w.attn_out.bias
-        run.mlp_in(layer)[:] = inputs(graph.mlp_receiver(layer))[:, 0]
+        if not graph.parallel:
+            run.mlp_in(layer)[:] = inputs(graph.mlp_receiver(layer))[:, 0]
         outputs[:, :, graph.mlp_sender(layer)] = both("mlp", layer)
     run.final()[:] = inputs(graph.logits)[:, 0]
     return run.last_resid()

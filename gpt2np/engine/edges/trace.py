@@ -15,10 +15,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpt2np.checkpoint.weights import Weights
 from gpt2np.circuits.edges import EMB, Edges, Graph
 from gpt2np.engine.donors import Donor, SlotValues
 from gpt2np.engine.slots import Lanes, Slots
+from gpt2np.families.weights import Weights
 from gpt2np.model.edge_ops import head_changes, only_one, receive
 from gpt2np.model.execution import Execution
 from gpt2np.model.forward import forward
@@ -27,7 +27,7 @@ from gpt2np.model.ops import copies, lookup
 from gpt2np.model.plan import Cells
 from gpt2np.model.planner import make_plan
 from gpt2np.model.steps import Array, Given, Step, Stop
-from gpt2np.sites import SITES, Place, units_at
+from gpt2np.sites import SITES, Place, units_at, width_at
 
 SENDERS = ("embedding", "z", "mlp")
 RECEIVERS = ("q_in", "k_in", "v_in", "mlp_in", "final")
@@ -69,8 +69,7 @@ class EdgeDonors:
             if name not in SENDERS:
                 return x
             values, row = self.output(Place(layer, name))
-            units = units_at(name, config)
-            values = np.broadcast_to(values, (len(values), units, config.d_model // units))
+            values = np.broadcast_to(values, (len(values), units_at(name, config), width_at(name, config)))
             return lookup(Given(row), values if name == "z" else values[:, 0])
 
         cells = Lanes(self.slots, [False]).cells(np.arange(len(self.slots)))

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpt2np.arguments import describe
-from gpt2np.checkpoint.weights import Weights
 from gpt2np.engine.readout.columns import Readout
 from gpt2np.engine.readout.targets import Alternatives, NextTokens
 from gpt2np.engine.readout.vocabulary import Divergence, Scan
 from gpt2np.engine.slots import Slots
 from gpt2np.errors import InputError
+from gpt2np.families.weights import Weights
 from gpt2np.metrics.record import Columns, Slopes
-from gpt2np.model.ops import d_layer_norm, layer_norm
+from gpt2np.model.ops import d_norm, norm
 from gpt2np.prompts.prompt import Answer
 
 
@@ -52,7 +52,7 @@ class PassScores:
     ) -> None:
         self.readout, self.weights, self.slots, self.final = readout, weights, slots, final
         self.distinct, row_of = np.unique(rows, return_inverse=True)
-        self.normed = layer_norm(final[self.distinct], weights.final_norm)
+        self.normed = norm(final[self.distinct], weights.final_norm)
         self.row = np.zeros((len(rows), len(slots)), np.int64)  # [pass, slot] a row of `normed`
         self.row[:, readout.slots_read(slots)] = row_of.reshape(rows.shape)
         self.end = self.row[:, slots.ends]
@@ -188,7 +188,7 @@ class PassScores:
             gradient += by_log_sum_exp[:, None] * expected
 
         by_final = np.zeros_like(self.final)
-        (by_final[self.distinct],) = d_layer_norm(
+        (by_final[self.distinct],) = d_norm(
             gradient.astype(np.float32), self.final[self.distinct], self.weights.final_norm
         )
         return by_final
