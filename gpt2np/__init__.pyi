@@ -8,7 +8,6 @@ from .circuits.nodes import parse_nodes as parse_nodes
 from .circuits.reading import read_circuit as read_circuit
 from .circuits.reading import read_ranking as read_ranking
 from .circuits.scopes import parse_scope as parse_scope
-from .cli.resuming import resume as resume
 from .curves.run import curve as curve
 from .engine.edits import Condition as Condition
 from .engine.edits import Edit as Edit
@@ -32,6 +31,7 @@ from .result import Result as Result
 from .result import check_run as check_run
 from .result import open_run as open_run
 from .result import write_report as write_report
+from .running.resuming import resume as resume
 from .searches.run import search as search
 from .study.protocol import run_study as run_study
 from .study.protocol import study_prompts as study_prompts

@@ -23,14 +23,14 @@ def describe(given: object) -> str:
     return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
 
 
-def whole_number(given: object, name: str, least: int, most: int | None = None) -> int:
+def whole_number(given: object, name: str, least: int | None = None, most: int | None = None) -> int:
     """Python's own integer, from that or NumPy's."""
     if isinstance(given, Integral) and not isinstance(given, bool):
         number = int(given)
-        if least <= number and (most is None or number <= most):
+        if (least is None or least <= number) and (most is None or number <= most):
             return number
-    limits = f"from {least:,}" if most is None else f"from {least:,} to {most:,}"
-    raise InputError(f"{name} must be a whole number {limits}, not {describe(given)}")
+    limits = "".join(f" {word} {end:,}" for word, end in (("from", least), ("to", most)) if end is not None)
+    raise InputError(f"{name} must be a whole number{limits}, not {describe(given)}")
 
 
 def flag(given: object, name: str) -> bool:

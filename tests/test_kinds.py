@@ -15,6 +15,7 @@ from gpt2np.running.inputs import read_inputs
 from gpt2np.running.passes import Passes
 from gpt2np.running.progress import Progress
 from gpt2np.running.recording import Recording
+from gpt2np.running.spec import Call, Spec
 from gpt2np.runs.table import Label
 from gpt2np.show.layout import Section
 from gpt2np.show.report.style import ChartSection, figure
@@ -28,9 +29,11 @@ UNEDITED = Label("heads", "none", "full")
 
 
 def best_prompt(model, prompts, out):
-    inputs, progress = read_inputs(model, prompts, (), {}), Progress(False)
+    inputs, progress = read_inputs(model, prompts, (), Spec()), Progress(False)
     settings = {"scopes": [], "replacements": []}
-    recording = Recording("best", inputs, progress, command="", settings=settings, stages=["all"], out=out)
+    recording = Recording(
+        "best", inputs, progress, call=Call("best", {}), settings=settings, stages=["all"], out=out
+    )
     with recording.stage("all"):
         passes = Passes(inputs.scorer(progress))
         passes.run([(UNEDITED, CLEAN)])

@@ -1,9 +1,10 @@
 """The four tests of a circuit, in one call."""
 
+import dataclasses
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
-from typing import Unpack, cast
+from typing import cast
 
 import numpy as np
 
@@ -20,16 +21,15 @@ from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
-from gpt2np.running.command import repeat_command
 from gpt2np.running.faithfulness import faithfulness, residual, systems
 from gpt2np.running.groups import Group, column_names, make_groups
 from gpt2np.running.inputs import Inputs, read_inputs
 from gpt2np.running.members import NOTHING, EdgeMembers, Subset
-from gpt2np.running.options import Options, choose, whole_number
 from gpt2np.running.passes import Named, Parts, Passes, Trial
 from gpt2np.running.progress import Progress
 from gpt2np.running.random_circuits import rank_among
 from gpt2np.running.recording import Recording
+from gpt2np.running.spec import Call, Spec, Words, choose, takes
 from gpt2np.runs.data import Record
 from gpt2np.runs.folder import KNOCKOUT_FILE, numbered
 from gpt2np.runs.intervals import FILE
@@ -44,6 +44,23 @@ TESTS = ("faithfulness", "completeness", "minimality", "random")
 RANDOM_CIRCUITS = 20
 MOST_TEMPLATES_SHOWN = 40
 CONTROL_TOKENS = 48  # an audit runs the controls on its first prompts, up to about this many tokens
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditSpec(Spec):
+    prompts: PromptSources
+    circuit: CircuitSource
+    _: dataclasses.KW_ONLY
+    compare: Compared = None
+    top: int | None = None
+    scope: Words | None = None
+    replace: Words | None = None
+    tests: Words = TESTS
+    by: Words = ()
+    threshold: Thresholds | None = None
+    budget: int | None = None
+    members: int | None = None
+    random_circuits: int = RANDOM_CIRCUITS
 
 
 def _claims_replacement(inputs: Inputs, available: list[str]) -> str:
@@ -61,43 +78,24 @@ class Audit:
     `claim_under` is for the study, whose protocol runs zero first but makes its claim under the mean.
     """
 
-    def __init__(
-        self,
-        model: GPT2,
-        prompts: PromptSources,
-        circuit: CircuitSource,
-        *,
-        top: int | None = None,
-        scope: str | Iterable[str] | None = None,
-        replace: str | Iterable[str] | None = None,
-        tests: str | Iterable[str] = TESTS,
-        by: str | Iterable[str] = (),
-        budget: int | None = None,
-        members: int | None = None,
-        random_circuits: int = RANDOM_CIRCUITS,
-        compare: Compared = None,
-        threshold: Thresholds | None = None,
-        claim_under: str | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        self.claim = claim = read_claim(circuit, compare, scope, whole_number(top, "top"), model.config)
-        self.given_thresholds = read_thresholds(threshold)
+    def __init__(self, model: GPT2, spec: AuditSpec, claim_under: str | None = None) -> None:
+        self.spec = spec
+        self.claim = claim = read_claim(spec.circuit, spec.compare, spec.scope, spec.top, model.config)
+        self.given_thresholds = read_thresholds(spec.threshold)
         self.thresholds = default_thresholds(len(claim.members)) | self.given_thresholds
-        self.tests, self.by = choose(tests, TESTS, "test"), column_names(by)
-        budget, members = whole_number(budget, "budget"), whole_number(members, "members")
-        random_circuits = whole_number(random_circuits, "random_circuits")
-        self._require_usable(budget, members, random_circuits)
-        self.most_members = members or claim.members_patched
+        self.tests, self.by = choose(spec.tests, TESTS, "test"), column_names(spec.by)
+        self._require_usable(spec.budget, spec.members, spec.random_circuits)
+        self.most_members = spec.members or claim.members_patched
 
-        first, *others = each_source(prompts)
+        first, *others = each_source(spec.prompts)
         if others and FILE in self.by:
             raise InputError(
                 "with several files of prompts, `file` names them, so --by cannot take that column"
             )
-        self.inputs = inputs = self._read(model, first, options)
-        self.progress, self.out = Progress(options.get("progress", False)), options.get("out")
-        self.replacements = inputs.replacements(replace)
-        if replace is None:
+        self.inputs = inputs = self._read(model, first, spec)
+        self.progress = Progress(spec.progress)
+        self.replacements = inputs.replacements(spec.replace)
+        if spec.replace is None:
             claimed = _claims_replacement(inputs, self.replacements)
             self.tested_under = [claimed]
         else:
@@ -113,19 +111,19 @@ class Audit:
         ]
         self.tested = [trial for trial in self.trials if trial.replace in self.tested_under]
         self.claimed = Trial(claim.members, claim.scopes[0], claimed)
-        self.files = [self._other_file(model, source, options) for source in others]
+        self.files = [self._other_file(model, source) for source in others]
 
         # Each test has its own generator, so that leaving one out does not change the others.
         self.rng = {use: random.Random(f"{use} {inputs.seed}") for use in (*TESTS, "gradients")}
         self.guide = Guide(self.scorer, self.rng["gradients"])
         self.plan = (
-            plan_knockouts(claim.members, budget) if "completeness" in self.tests else KnockoutPlan({})
+            plan_knockouts(claim.members, spec.budget) if "completeness" in self.tests else KnockoutPlan({})
         )
         self.knockouts = dict.fromkeys(self.tested, self.plan.fixed)
         self.minimality: dict[Trial, MinimalityTest] = {}
 
         rivals = claim.rivals(inputs.prompts)
-        draws = min(random_circuits, rivals.possible) if "random" in self.tests else 0
+        draws = min(spec.random_circuits, rivals.possible) if "random" in self.tests else 0
         self.n_conditions = self._most_conditions(draws)
         inputs.require_room(self.n_conditions + self.plan.search_budget * len(self.tested))
         drawn: Sequence[Parts] = rivals.draw(draws, self.rng["random"])
@@ -139,11 +137,11 @@ class Audit:
             "tests": self.tests,
             "by": self.by,
             "thresholds": self.thresholds,
-            "budget": budget,
+            "budget": spec.budget,
             "random_circuits": len(self.rivals),
             "every_rival": len(self.rivals) == rivals.possible or len(self.rivals) < draws,
             "notices": inputs.carried.notices([claimed]),
-            "chosen_on": prompts_that_chose(circuit, inputs.prompts),
+            "chosen_on": prompts_that_chose(spec.circuit, inputs.prompts),
         }
         if self.files:
             self.settings["files"] = file_names([inputs, *(file.inputs for file in self.files)])
@@ -166,17 +164,15 @@ class Audit:
         if random_circuits != RANDOM_CIRCUITS and "random" not in self.tests:
             raise InputError("--random-circuits is for the test `random`, which --tests leaves out")
 
-    def _read(self, model: GPT2, source: PromptSource, options: Options) -> Inputs:
-        inputs = read_inputs(model, source, self.claim.named(), options, made=self.claim.made)
+    def _read(self, model: GPT2, source: PromptSource, spec: Spec) -> Inputs:
+        inputs = read_inputs(model, source, self.claim.named(), spec, made=self.claim.made)
         self.claim.require_in_scopes(inputs.prompts)
         return inputs
 
-    def _other_file(self, model: GPT2, source: PromptSource, options: Options) -> OtherFile:
-        if self.claimed.replace != "mean":
-            options = options | {"reference": None}
-        inputs = self._read(
-            model, source, options | {"bos": all(prompt.bos for prompt in self.inputs.prompts)}
-        )
+    def _other_file(self, model: GPT2, source: PromptSource) -> OtherFile:
+        reference = self.spec.reference if self.claimed.replace == "mean" else None
+        bos = all(prompt.bos for prompt in self.inputs.prompts)
+        inputs = self._read(model, source, dataclasses.replace(self.spec, reference=reference, bos=bos))
         try:
             inputs.replacements(self.claimed.replace)
         except InputError as error:
@@ -203,15 +199,32 @@ class Audit:
             yield from (trial.rival(name, parts) for name, parts in self.rivals.items())
         yield from (trial.rival(name, other.parts) for name, other in self.claim.others.items())
 
-    def begin(self, command: str) -> Recording:
+    def call(self) -> Call:
+        settled = self.inputs.as_saved(self.replacements) | {
+            "circuit": "circuit.txt",
+            "compare": [f"circuit-{name}.txt" for name in self.claim.others] or None,
+            "top": None,
+            "scope": self.settings["scopes"],
+            "replace": self.spec.replace and ",".join(self.replacements),
+            "tests": TESTS if set(self.tests) == set(TESTS) else ",".join(self.tests),
+            "by": tuple(self.by),
+            "threshold": [f"{test}={share}" for test, share in self.given_thresholds.items()] or None,
+        }
+        if self.files:
+            settled["prompts"] = [numbered("prompts.jsonl", number) for number in range(1 + len(self.files))]
+            if self.spec.metric is None:  # each file has its own
+                settled["metric"] = None
+        return self.spec.call("audit", **settled)
+
+    def begin(self, call: Call) -> Recording:
         return Recording(
             "audit",
             self.inputs,
             self.progress,
-            command=command,
+            call=call,
             settings=self.settings,
             stages=["passes and controls", "searches", "figures"],
-            out=self.out,
+            out=self.spec.out,
             files=self.claim.files,
             other_inputs=[file.inputs for file in self.files],
         )
@@ -370,62 +383,16 @@ class Audit:
         return self.claim.figures(passes, self.rivals) | figures
 
 
-def audit(
-    model: GPT2,
-    prompts: PromptSources,
-    circuit: CircuitSource,
-    *,
-    top: int | None = None,
-    scope: str | Iterable[str] | None = None,
-    replace: str | Iterable[str] | None = None,
-    tests: str | Iterable[str] = TESTS,
-    by: str | Iterable[str] = (),
-    budget: int | None = None,
-    members: int | None = None,
-    random_circuits: int = RANDOM_CIRCUITS,
-    compare: Compared = None,
-    threshold: Thresholds | None = None,
-    **options: Unpack[Options],
-) -> Result:
+@takes(AuditSpec)
+def audit(model: GPT2, spec: AuditSpec) -> Result:
     """Test a circuit's faithfulness, completeness and minimality, and rank it among random circuits.
 
     `prompts` is a file or a list of records; or a list of those, of which the first decides the claim.
     `circuit` is nodes or edges, a file, a run folder or a built-in name. `compare` is another circuit, or a
-    list of them, as a repeated `--circuit` gives. The other arguments are the flags of `gpt2np audit`; see
-    `Options` for the rest.
+    list of them, as a repeated `--circuit` gives. The other arguments are the flags of `gpt2np audit`.
     """
-    job = Audit(
-        model,
-        prompts,
-        circuit,
-        top=top,
-        scope=scope,
-        replace=replace,
-        tests=tests,
-        by=by,
-        budget=budget,
-        members=members,
-        random_circuits=random_circuits,
-        compare=compare,
-        threshold=threshold,
-        **options,
-    )
-    flags: Record = {
-        "circuit": ["circuit.txt", *(f"circuit-{name}.txt" for name in job.claim.others)],
-        "scope": job.settings["scopes"],
-        "replace": None if replace is None else ",".join(job.replacements),
-        "tests": None if set(job.tests) == set(TESTS) else ",".join(job.tests),
-        "by": job.by,
-        "threshold": [f"{test}={share}" for test, share in job.given_thresholds.items()],
-        "budget": budget,
-        "members": members,
-        "random-circuits": None if random_circuits == RANDOM_CIRCUITS else random_circuits,
-    }
-    if job.files:
-        flags["prompts"] = [numbered("prompts.jsonl", number) for number in range(1 + len(job.files))]
-        if options.get("metric") is None:  # each file has its own
-            flags["metric"] = None
+    job = Audit(model, spec)
     totals = accumulate(len(prompt.tokens) for prompt in job.inputs.prompts)
     control_samples = range(max(1, sum(total <= CONTROL_TOKENS for total in totals)))
-    recording = job.begin(repeat_command("audit", job.inputs, job.replacements, flags))
+    recording = job.begin(job.call())
     return recording.finish(job.run(recording, control_samples))

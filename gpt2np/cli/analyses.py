@@ -95,14 +95,6 @@ def _run(analysis: Callable[..., "gpt2np.Result"], *given: Any, **options: Any) 
         raise SystemExit(INTERRUPTED)
 
 
-def _only_noted(function: str, **arguments: Any) -> bool:
-    """`resume` invokes a recorded command with a list, to learn which Python call it stands for."""
-    calls = click.get_current_context().obj
-    if calls is not None:
-        calls.append((function, arguments))
-    return calls is not None
-
-
 def _analyse(
     kind: str,
     model: str | None,
@@ -113,8 +105,6 @@ def _analyse(
     out: str | None,
     **arguments: Any,
 ) -> None:
-    if _only_noted(kind, prompts=prompts, **arguments):
-        return
     require_one_source(prompts, task)
     if kind in ("sweep", "curve") and task is None:
         refuse_seed(arguments["seed"], f"a {kind} of a file's prompts draws nothing at random")
@@ -137,8 +127,6 @@ def study(
     smoke: bool, model: str | None, model_hash: str | None, seed: int, out: str | None, **where: Any
 ) -> None:
     """Reproduce the published study of three heads."""
-    if _only_noted("run_study", smoke=smoke):
-        return
     refuse_seed(seed, "the study draws nothing at random")
     out = _folder("study", out)
     _run(gpt2np.run_study, _load(model, model_hash, where["threads"]), smoke=smoke, out=out, **where)

@@ -2,9 +2,8 @@
 
 import math
 import os
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import product
-from typing import Unpack
 
 import numpy as np
 
@@ -19,13 +18,12 @@ from gpt2np.errors import InputError, quote
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
-from gpt2np.running.command import repeat_command
 from gpt2np.running.faithfulness import ratio, residual
 from gpt2np.running.inputs import Inputs, read_inputs
-from gpt2np.running.options import Options
 from gpt2np.running.passes import Named, Passes
 from gpt2np.running.progress import Progress
 from gpt2np.running.recording import Recording
+from gpt2np.running.spec import Spec, takes
 from gpt2np.runs.summary import Figures, SizePoint, SplitFigures
 from gpt2np.runs.table import Label
 
@@ -63,31 +61,34 @@ def _require_helpful_edges_positive(ranking: Ranking, inputs: Inputs) -> None:
         )
 
 
-def curve(
-    model: GPT2,
-    prompts: PromptSource,
-    ranking: str | os.PathLike[str] | Ranking,
-    *,
-    sign: str | None = None,
-    **options: Unpack[Options],
-) -> Result:
+@dataclass(frozen=True)
+class CurveSpec(Spec):
+    prompts: PromptSource
+    ranking: str | os.PathLike[str] | Ranking
+    _: KW_ONLY
+    sign: str | None = None
+
+
+@takes(CurveSpec)
+def curve(model: GPT2, spec: CurveSpec) -> Result:
     """Keep the top edges of a graph file or a sweep's folder, and resample the rest.
 
     `sign` says whether a helpful edge's score is "positive" or "negative"; without it, patching must agree
-    with "positive". `result.summary` has `CPR` and `CMD`. See `Options` for the other arguments.
+    with "positive". `result.summary` has `CPR` and `CMD`.
     """
-    if options.get("reference") is not None:
+    sign = spec.sign
+    if spec.reference is not None:
         raise InputError("--reference is for the mean, and a curve resamples")
     if sign not in (None, "positive", "negative"):
         raise InputError(f"--sign must be positive or negative, not {quote(str(sign))}")
-    given = read_ranking(ranking, model.config)
+    given = read_ranking(spec.ranking, model.config)
     if sign == "negative":
         given = replace(given, scores=0.0 - given.scores)
     scope = parse_edge_scope(given.scope, model.config)
     ranked = given.filled(scope.edges)
-    inputs = read_inputs(model, prompts, scope.edges, options, made=[given.made])
+    inputs = read_inputs(model, spec.prompts, scope.edges, spec, made=[given.made])
     inputs.replacements("resample")
-    progress = Progress(options.get("progress", False))
+    progress = Progress(spec.progress)
     scorer = inputs.scorer(progress)
     scorer.prepare(["resample"])
     inputs.require_room(2 + 2 * len(ORDERS) * len(SHARES))
@@ -109,12 +110,12 @@ def curve(
             past_ties[order, share] = ranked.strongest(more, signed=order == "signed")
 
     # The saved graph has positive scores for helpful edges, whatever the given one had.
-    flags = {"ranking": GRAPH_FILE, "sign": "positive", "seed": None}
+    settled = inputs.as_saved(["resample"]) | {"ranking": GRAPH_FILE, "sign": "positive", "seed": 0}
     recording = Recording(
         "curve",
         inputs,
         progress,
-        command=repeat_command("curve", inputs, ["resample"], flags),
+        call=spec.call("curve", **settled),
         settings={
             "scopes": [scope.name],
             "replacements": ["resample"],
@@ -125,7 +126,7 @@ def curve(
             "notice": " ".join(inputs.carried.notices(["resample"])) or None,
         },
         stages=["passes", "figures"],
-        out=options.get("out"),
+        out=spec.out,
         files={
             GRAPH_FILE: graph_json(replace(given, made=inputs.made(scope.name, "resample")), model.config)
         },

@@ -11,7 +11,7 @@ from gpt2np.engine.requirements import require_within_limits
 from gpt2np.engine.scorer import Scorer
 from gpt2np.engine.workers import Workers
 from gpt2np.errors import InputError
-from gpt2np.metrics import MetricChoice
+from gpt2np.metrics import MetricChoice, choose_metric
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.needs import default_metric
 from gpt2np.prompts.pairs import Positions, pair_faults, require_pairs, what_would_work
@@ -20,13 +20,11 @@ from gpt2np.prompts.prompt import Prompts
 from gpt2np.prompts.reading import PromptSource, read_with_references
 from gpt2np.running.carried import Carried, follow, require_no_bos
 from gpt2np.running.groups import unit_column
-from gpt2np.running.options import Options, choose, whole_number
 from gpt2np.running.progress import Progress
+from gpt2np.running.spec import READING, Spec, choose
 from gpt2np.running.spelling import require_likely_spelling
 from gpt2np.runs.data import Record
 from gpt2np.show.common import plural
-
-READING = ("exact_answers", "skip_bad_rows", "column", "encoding", "samples", "metric")
 
 
 @dataclass(frozen=True)
@@ -136,6 +134,15 @@ class Inputs:
             workers=self.workers,
         )
 
+    def as_saved(self, replacements: list[str]) -> Record:
+        """The arguments that name this input in a run's folder. The metric's default depends on the input."""
+        return {
+            "prompts": "prompts.jsonl",
+            "reference": "references.jsonl" if self.references and "mean" in replacements else None,
+            "metric": choose_metric(self.metric).name,
+            "unit": self.unit,
+        }
+
     def require_room(self, conditions: int) -> None:
         require_within_limits(conditions, len(self.prompts))
 
@@ -159,7 +166,7 @@ def read_inputs(
     model: GPT2,
     source: PromptSource,
     nodes: Iterable[Node | Edge],
-    options: Options,
+    spec: Spec,
     receivers: Iterable[Node] = (),
     made: Sequence[Made] = (),
 ) -> Inputs:
@@ -167,22 +174,20 @@ def read_inputs(
 
     `made` says how each of the command's circuits was made, with the claim's first.
     """
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    carried = follow(made, model, options.get("bos"))
+    carried = follow(made, model, spec.bos)
     positions = list(dict.fromkeys(position for node in nodes for position in _to_match(node)))
     needs = positions + [node.position for node in receivers]
-    reading: Record = {name: value for name, value in options.items() if name in READING}
+    reading: Record = {name: getattr(spec, name) for name in (*READING, "metric")} | {"bos": carried.bos}
     prompts, references = read_with_references(
-        source, options.get("reference"), model.tokenizer, needs=needs, bos=carried.bos, **reading
+        source, spec.reference, model.tokenizer, needs=needs, **reading
     )
     if carried.bos is False:
-        require_no_bos(prompts, options.get("bos"))
-    metric = options.get("metric") or default_metric(prompts)
-    unit = unit_column(options.get("unit"), prompts)
+        require_no_bos(prompts, spec.bos)
+    metric = spec.metric or default_metric(prompts)
+    unit = unit_column(spec.unit, prompts)
     if metric == "loss":
         _require_before_the_end(needs, prompts)
-    workers = Workers(model, whole_number(options.get("threads"), "threads"), options.get("executor"))
+    workers = Workers(model, spec.threads, spec.executor)
     require_likely_spelling(model, prompts, workers.threads)
     return Inputs(
         model=model,
@@ -192,8 +197,8 @@ def read_inputs(
         references=references,
         metric=metric,
         unit=unit,
-        seed=whole_number(options.get("seed", 0), "seed"),
+        seed=spec.seed,
         workers=workers,
-        skip_bad_rows=options.get("skip_bad_rows", False),
+        skip_bad_rows=spec.skip_bad_rows,
         file=os.path.basename(source) if isinstance(source, str | os.PathLike) else None,
     )

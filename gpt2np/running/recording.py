@@ -1,7 +1,6 @@
 """The record of one analysis: run.json while it goes, and its result at the end."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 
@@ -15,18 +14,16 @@ from gpt2np.prompts.prompt import Prompt, Prompts, tokens_of
 from gpt2np.prompts.reading import as_record
 from gpt2np.result import Result
 from gpt2np.running.inputs import Inputs
-from gpt2np.running.options import plain
 from gpt2np.running.passes import Passes
 from gpt2np.running.progress import Progress
 from gpt2np.running.recorder import Recorder, environment
+from gpt2np.running.spec import Call, plain
 from gpt2np.running.unfinished import Unfinished
 from gpt2np.runs.conclusions import conclude
 from gpt2np.runs.data import PromptRows, Record
 from gpt2np.runs.folder import json_lines, numbered
 from gpt2np.runs.summary import Figures, PromptFile, Summary
 from gpt2np.runs.table import ScoreTable
-
-NAMED_FILE = re.compile(r" --(?:circuit|nodes|ranking|scope|start) ([\w-]+\.(?:txt|json))\b")
 
 
 class Recording(Recorder):
@@ -38,24 +35,21 @@ class Recording(Recorder):
         inputs: Inputs,
         progress: Progress,
         *,
-        command: str,
+        call: Call,
         settings: Record,
         stages: list[str],
         out: str | os.PathLike[str] | None,
         files: Mapping[str, str] | None = None,
         other_inputs: Sequence[Inputs] = (),
     ) -> None:
-        """`files` has the text of each file that `command` names, besides the prompts and references."""
+        """`files` has the text of each file that `call` names, besides the prompts and references."""
         self.files = dict(files or {})
-        if unsaved := set(NAMED_FILE.findall(command)) - self.files.keys():
-            raise ValueError(
-                f"the run could not be resumed: its command names {unsaved}, which `files` lacks"
-            )
         self.inputs, self.other_inputs, self.progress = inputs, other_inputs, progress
         model, references = inputs.model, inputs.references or Prompts()
         info = {
             "kind": kind,
-            "command": command,
+            "command": call.command(model.identity),
+            "call": call._asdict(),
             "settings": settings
             | {"metric": choose_metric(inputs.metric).name, "seed": inputs.seed, "unit": inputs.unit},
             "input": {

@@ -16,7 +16,7 @@ from gpt2np.runs.folder import INFO, write_whole
 from gpt2np.version import exact_version
 
 # What run.json says of the question that was asked. A resumed run keeps these from its first start.
-AS_STARTED = ("started", "command", "settings", "input", "model")
+AS_STARTED = ("started", "command", "call", "settings", "input", "model")
 
 
 def _hash_of_question(info: Record) -> str:

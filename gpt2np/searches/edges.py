@@ -18,16 +18,14 @@ from gpt2np.circuits.ranking import Ranking
 from gpt2np.errors import InputError
 from gpt2np.metrics import Metric
 from gpt2np.model.gpt2 import GPT2
-from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
 from gpt2np.running.inputs import read_inputs
 from gpt2np.running.members import EdgeMembers
-from gpt2np.running.options import Options
 from gpt2np.running.passes import Trial
 from gpt2np.running.random_circuits import EdgeRivals
 from gpt2np.runs.summary import CurvePoint, Figures, Worth, edge_scope_record
 from gpt2np.searches.learning import learn_ranking
-from gpt2np.searches.shared import TARGET, Dev, Request, Searching
+from gpt2np.searches.shared import TARGET, Dev, Searching, SearchSpec
 from gpt2np.sweeps.estimates import STEPS, ig_applies
 
 CURVE_SIZES = (25, 50, 100, 200, 400, 800, 1600)  # the range that a nested ranking is trained for
@@ -106,11 +104,9 @@ def _worth(points: Sequence[CurvePoint], size: int, figure: Literal["R", "kl"]) 
     return {"beats": beats, "matched_by": None}
 
 
-def search_edges(
-    model: GPT2, prompts: PromptSource, scope: EdgeScope, request: Request, options: Options
-) -> Result:
-    _require_searchable(scope, request.size)
-    job = Searching(read_inputs(model, prompts, scope.edges, options), request, options, of_edges=True)
+def search_edges(model: GPT2, spec: SearchSpec, scope: EdgeScope) -> Result:
+    _require_searchable(scope, spec.size)
+    job = Searching(read_inputs(model, spec.prompts, scope.edges, spec), spec, of_edges=True)
     scorer, seed = job.dev_scorer, job.inputs.seed
     steps = STEPS if ig_applies(scorer.prompts, job.replace) else None
     _require_gradient(scorer.metric, steps)

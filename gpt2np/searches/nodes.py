@@ -10,16 +10,14 @@ from gpt2np.circuits.nodes import Nodes, Scope, require_in_model, spell
 from gpt2np.engine.edits import full
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
-from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
 from gpt2np.running.inputs import read_inputs
 from gpt2np.running.members import NodeMembers
-from gpt2np.running.options import Options
 from gpt2np.running.passes import Trial
 from gpt2np.running.random_circuits import Rivals
 from gpt2np.runs.summary import Figures, scope_record
 from gpt2np.searches import grow_and_prune as steps
-from gpt2np.searches.shared import Dev, Request, Searching
+from gpt2np.searches.shared import Dev, Searching, SearchSpec
 
 MOST_NODES_GROWN = 30
 RANDOM_PER_SIZE = 3
@@ -39,22 +37,14 @@ def _by_single_effect(dev: Dev, nodes: Nodes) -> Nodes:
     return tuple(nodes[i] for i in np.argsort(-np.abs((values - dev.model).mean(axis=1)), kind="stable"))
 
 
-def search_nodes(
-    model: GPT2,
-    prompts: PromptSource,
-    scope: Scope,
-    start: Circuit | None,
-    prune: bool,
-    request: Request,
-    options: Options,
-) -> Result:
-    class_of = start.class_of if start else {}
+def search_nodes(model: GPT2, spec: SearchSpec, scope: Scope, start: Circuit | None) -> Result:
+    prune, class_of = spec.prune, start.class_of if start else {}
     first = tuple(class_of)
     require_in_model(first, model.config)
     origin = scope.nodes if prune and start is None else first
-    _require_reachable(request.size, origin, prune)
-    inputs = read_inputs(model, prompts, first + scope.nodes, options, made=[start.made] if start else [])
-    job = Searching(inputs, request, options)
+    _require_reachable(spec.size, origin, prune)
+    inputs = read_inputs(model, spec.prompts, first + scope.nodes, spec, made=[start.made] if start else [])
+    job = Searching(inputs, spec)
     require_in_scope(first, scope, job.inputs.prompts)
     job.inputs.require_room(len(scope.nodes))
     flags = {"start": None if start is None else spell(first), "prune": prune}

@@ -1,25 +1,27 @@
 """What searches of nodes and of edges share: the split, the record, and the curve on dev and test."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit
+from gpt2np.circuits.nodes import Node
 from gpt2np.engine.edits import CLEAN, Condition, kept
 from gpt2np.engine.scorer import Scorer
 from gpt2np.prompts.pools import corrupt_references, make_pools
 from gpt2np.prompts.prompt import Prompts
+from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
-from gpt2np.running.command import repeat_command
 from gpt2np.running.faithfulness import faithfulness, ratio, residual, systems
 from gpt2np.running.groups import make_groups
 from gpt2np.running.inputs import Inputs
-from gpt2np.running.options import Options
 from gpt2np.running.passes import Named, Parts, Passes, Trial
 from gpt2np.running.progress import Progress
 from gpt2np.running.recording import Recording
+from gpt2np.running.spec import Spec
 from gpt2np.runs.data import Record
 from gpt2np.runs.summary import CurvePoint, Figures, SplitFigures
 from gpt2np.searches.split import hidden_from_dev, split_prompts
@@ -30,11 +32,16 @@ TARGET = 0.2  # without a size, a search aims for an R of this share of the empt
 
 
 @dataclass(frozen=True)
-class Request:
-    replace: str | None
-    size: int | None
-    choose_on: Labels
-    report_on: Labels
+class SearchSpec(Spec):
+    prompts: PromptSource
+    _: dataclasses.KW_ONLY
+    scope: str | Iterable[str | Node] | None = None
+    replace: str | None = None
+    start: str | os.PathLike[str] | Circuit | None = None
+    prune: bool = False
+    size: int | None = None
+    choose_on: Labels = None
+    report_on: Labels = None
 
 
 class Dev:
@@ -74,13 +81,13 @@ def _scorers(inputs: Inputs, progress: Progress, replace: str) -> tuple[Scorer, 
 class Searching:
     """Making one splits the prompts."""
 
-    def __init__(self, inputs: Inputs, request: Request, options: Options, of_edges: bool = False) -> None:
-        inputs = as_dev_and_test(inputs, request.choose_on, request.report_on)
-        self.replace = inputs.one_replacement(request.replace)
+    def __init__(self, inputs: Inputs, spec: SearchSpec, of_edges: bool = False) -> None:
+        inputs = as_dev_and_test(inputs, spec.choose_on, spec.report_on)
+        self.replace = inputs.one_replacement(spec.replace)
         split, self.split_by = split_prompts(inputs.prompts, inputs.seed, inputs.skip_bad_rows)
         self.inputs = dataclasses.replace(inputs, prompts=split)
-        self.size, self.target = request.size, TARGET if request.size is None else None
-        self.progress, self.out = Progress(options.get("progress", False)), options.get("out")
+        self.size, self.target = spec.size, TARGET if spec.size is None else None
+        self.spec, self.progress = spec, Progress(spec.progress)
         self.scorer, self.dev_scorer = _scorers(self.inputs, self.progress, self.replace)
         self.passes = Passes(self.scorer, also=["kl"] if of_edges else [])
         # With all edges resampled the empty circuit is the corrupt run, so a second is not worth its time.
@@ -95,19 +102,20 @@ class Searching:
         flags = flags | {"size": self.size}
         shared = {"scopes": [scope], "replacements": [self.replace], "by": ["split"]}
         shared["notices"] = self.inputs.carried.notices([self.replace])
-        command = {"scope": scope, "replace": self.replace} | flags
+        settled = self.inputs.as_saved([self.replace]) | {"scope": scope, "replace": self.replace}
+        settled |= {"choose_on": None, "report_on": None}  # the saved prompts are labelled dev and test
         files = {}
         if start is not None:
-            command["start"] = START_FILE
+            settled["start"] = START_FILE
             files[START_FILE] = str(dataclasses.replace(start, made=self.inputs.made(scope, self.replace)))
         return Recording(
             "search",
             self.inputs,
             self.progress,
-            command=repeat_command("search", self.inputs, [self.replace], command),
+            call=self.spec.call("search", **settled),
             settings=shared | {"split_by": self.split_by} | flags | settings,
             stages=[*stages, "curve", "figures"],
-            out=self.out,
+            out=self.spec.out,
             files=files,
         )
 

@@ -3,13 +3,14 @@
 import os
 from itertools import permutations, product
 
-from gpt2np.audits.run import Audit
+from gpt2np.arguments import flag
+from gpt2np.audits.run import Audit, AuditSpec
 from gpt2np.circuits.reading import BUILT_IN
 from gpt2np.executors.submitting import Elsewhere
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.tasks import NEW_NAMES, OLD_NAMES, STUDY_TEMPLATES, Record, ioi_record
 from gpt2np.result import Result
-from gpt2np.running.command import spell_command
+from gpt2np.running.spec import Call
 from gpt2np.runs.summary import About
 from gpt2np.study.published import compare
 
@@ -65,23 +66,23 @@ def run_study(
     progress: bool = False,
 ) -> Result:
     """All 7,936 scored passes and the controls on every prompt; with `smoke`, on the first prompt alone."""
+    smoke = flag(smoke, "smoke")
     prompts = study_prompts()[: 1 if smoke else None]
-    job = Audit(
-        model,
+    spec = AuditSpec(
         prompts,
         BUILT_IN["study"],
         reference=study_references(),
         replace="zero,mean",
         tests="faithfulness,completeness,minimality",
         by="group",
-        claim_under="mean",
         unit="template",  # there are four, which is too few for intervals. The study gives none either
         threads=threads,
         executor=executor,
         out=out,
         progress=progress,
     )
-    recording = job.begin(spell_command("study", model, {"smoke": smoke}))
+    job = Audit(model, spec, claim_under="mean")
+    recording = job.begin(Call("study", {"smoke": smoke}))
     result = job.run(recording, control_samples=range(len(prompts)), name_missing=False)
     notes = list(ABOUT["notes"])
     if smoke or not model.identity.pinned:

@@ -15,27 +15,25 @@ from gpt2np.circuits.ranking import Ranking
 from gpt2np.engine.edits import full
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
-from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
 from gpt2np.running.inputs import read_inputs
-from gpt2np.running.options import Options
 from gpt2np.running.passes import Named
 from gpt2np.runs.summary import Figures, SweptNode
 from gpt2np.show.common import plural
 from gpt2np.sweeps.estimates import add_patched, to_patch
-from gpt2np.sweeps.shared import Request, Sweeping
+from gpt2np.sweeps.shared import Sweeping, SweepSpec
 
 TIMED_EDGES = 48
 ROW_BYTES = 70
 
 
-def _refuse_flags_for_nodes(request: Request) -> None:
-    if request.to:
+def _refuse_flags_for_nodes(spec: SweepSpec) -> None:
+    if spec.to:
         raise InputError("--to is for nodes: an edge already names its receiver")
-    if request.each_position:
+    if spec.each_position:
         raise InputError("--each-position is for nodes. Name the edges' positions, as in edges@S2,edges@END")
-    if request.restore or request.direct:
-        raise InputError(f"--{'restore' if request.restore else 'direct'} is for nodes, not edges")
+    if spec.restore or spec.direct:
+        raise InputError(f"--{'restore' if spec.restore else 'direct'} is for nodes, not edges")
 
 
 def _say_the_cost(job: Sweeping, wanted: list[Named]) -> None:
@@ -57,18 +55,11 @@ def _say_the_cost(job: Sweeping, wanted: list[Named]) -> None:
     )
 
 
-def sweep_edges(
-    model: GPT2,
-    prompts: PromptSource,
-    scope: EdgeScope,
-    made: Made,
-    request: Request,
-    options: Options,
-) -> Result:
-    _refuse_flags_for_nodes(request)
+def sweep_edges(model: GPT2, spec: SweepSpec, scope: EdgeScope, made: Made) -> Result:
+    _refuse_flags_for_nodes(spec)
     edges, spelt_out = scope.edges, len(scope.name) <= LONGEST_SCOPE_NAME
-    inputs = read_inputs(model, prompts, edges, options, made=[made])
-    job = Sweeping(inputs, scope.name if spelt_out else EDGES_FILE, request, options, all_edges=scope.whole)
+    inputs = read_inputs(model, spec.prompts, edges, spec, made=[made])
+    job = Sweeping(inputs, scope.name if spelt_out else EDGES_FILE, spec, all_edges=scope.whole)
     if job.method == "exact":
         inputs.require_room(len(edges))
     recording = job.begin(None if spelt_out else {EDGES_FILE: str(EdgeCircuit(edges))})

@@ -10,29 +10,28 @@ from gpt2np.circuits.nodes import Node, Nodes, Scope, parse_scope, spell
 from gpt2np.engine.edits import CLEAN, Condition, Edit
 from gpt2np.explain.attribution import direct_effects, part_sites, require_two_logits
 from gpt2np.model.gpt2 import GPT2
-from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
 from gpt2np.running.inputs import read_inputs
-from gpt2np.running.options import Options
 from gpt2np.running.passes import Named
+from gpt2np.running.spec import as_text
 from gpt2np.runs.summary import Figures, SweptNode
 from gpt2np.runs.table import Part, ScoreTable
 from gpt2np.sweeps.by_token import Cell, SweepCells, as_given, by_token
 from gpt2np.sweeps.estimates import add_patched, require_room_for_estimates, to_patch
 from gpt2np.sweeps.paths import parse_receivers, path_patch
-from gpt2np.sweeps.shared import Request, Sweeping
+from gpt2np.sweeps.shared import Sweeping, SweepSpec
 
 MOST_ESTIMATES_SAVED = 200_000  # rows of estimates.csv; a larger sweep keeps only their means
 
 
 def _patch(job: Sweeping, layout: SweepCells, nodes: Sequence[Node], receivers: Nodes) -> ScoreTable:
     """The rows of the unpatched runs, and then those of the nodes."""
-    request, heads = job.request, parse_scope("heads", job.inputs.model.config).nodes
-    source = CLEAN if request.restore else job.replace
+    spec, heads = job.spec, parse_scope("heads", job.inputs.model.config).nodes
+    source = CLEAN if spec.restore else job.replace
 
     def patched(node: Node) -> Named:
-        if request.to is None:
-            return job.label(node), Condition(Edit([node], source), corrupt=request.restore)
+        if spec.to is None:
+            return job.label(node), Condition(Edit([node], source), corrupt=spec.restore)
         return job.label(node), path_patch(node, source, job.base[1], heads, receivers)
 
     runs = [patched(node) for node in layout.runs(nodes)]
@@ -88,17 +87,15 @@ def _add_direct(job: Sweeping, cells: list[Cell], table: ScoreTable, figures: Fi
             record["direct_effect"] = mean("change", cell)
 
 
-def sweep_nodes(
-    model: GPT2, prompts: PromptSource, scope: Scope, made: Made, request: Request, options: Options
-) -> Result:
-    receivers = parse_receivers(request.to, model.config)
-    if request.to is not None:
-        request = dataclasses.replace(request, to=spell(receivers) or "logits")
-    inputs = read_inputs(model, prompts, scope.nodes, options, receivers, [made])
-    job = Sweeping(inputs, scope.name, request, options)
-    if request.direct:
+def sweep_nodes(model: GPT2, spec: SweepSpec, scope: Scope, made: Made) -> Result:
+    receivers = parse_receivers(None if spec.to is None else as_text(spec.to), model.config)
+    if spec.to is not None:
+        spec = dataclasses.replace(spec, to=spell(receivers) or "logits")
+    inputs = read_inputs(model, spec.prompts, scope.nodes, spec, receivers, [made])
+    job = Sweeping(inputs, scope.name, spec)
+    if spec.direct:
         require_two_logits(inputs.prompts)
-    if request.each_position:
+    if spec.each_position:
         layout = by_token(scope.nodes, inputs.prompts, model.tokenizer)
     else:
         layout = as_given(scope.nodes, inputs.prompts)
@@ -120,7 +117,7 @@ def sweep_nodes(
     with recording.stage("passes"):
         nodes = list(dict.fromkeys(cell.node for cell in patched))
         tables = {"scores": _patch(job, layout, nodes, receivers)} | tables
-        if request.direct:
+        if spec.direct:
             # The direct path is no part of those to receivers.
             how = job.how if job.passes.metric.in_logits and not receivers else None
             tables["direct"] = direct_effects(job.scorer, how)
@@ -134,7 +131,7 @@ def sweep_nodes(
             for cell in patched
         ]
         add_patched(figures, exact)
-        if request.direct:
+        if spec.direct:
             _add_direct(job, layout.cells, tables["direct"], figures)
         result = job.result(recording, figures, tables)
     return recording.finish(result)

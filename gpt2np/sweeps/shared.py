@@ -1,83 +1,88 @@
 """What sweeps of nodes and of edges share."""
 
-from dataclasses import asdict, dataclass
+import os
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import cast
 
 import numpy as np
 
+from gpt2np.circuits.circuit import Circuit, EdgeCircuit
+from gpt2np.circuits.edges import Edges
+from gpt2np.circuits.nodes import Node
 from gpt2np.engine.edits import CLEAN, CORRUPT
 from gpt2np.errors import InputError
+from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
-from gpt2np.running.command import repeat_command
 from gpt2np.running.inputs import Inputs
-from gpt2np.running.options import Options
 from gpt2np.running.passes import Named, Passes
 from gpt2np.running.progress import Progress
 from gpt2np.running.recording import Recording
+from gpt2np.running.spec import Spec
 from gpt2np.runs.summary import Figures, SweptNode
 from gpt2np.runs.sweep_table import sweep_csv
 from gpt2np.runs.table import Label, ScoreTable
 from gpt2np.sweeps.estimates import choose_method
 
+Swept = str | os.PathLike[str] | Iterable[str | Node] | Circuit | EdgeCircuit | Edges
+
 
 @dataclass(frozen=True)
-class Request:
-    method: str | None
-    steps: int | None
-    replace: str | None
-    to: str | None
-    restore: bool
-    each_position: bool
-    direct: bool
+class SweepSpec(Spec):
+    prompts: PromptSource
+    nodes: Swept
+    _: KW_ONLY
+    method: str | None = None
+    steps: int | None = None
+    top: int | None = None
+    replace: str | None = None
+    to: str | Iterable[str | Node] | None = None
+    restore: bool = False
+    each_position: bool = False
+    direct: bool = False
 
 
 class Sweeping:
-    """Making one checks the request against the prompts."""
+    """Making one checks the spec against the prompts."""
 
-    def __init__(
-        self, inputs: Inputs, scope: str, request: Request, options: Options, all_edges: bool = False
-    ) -> None:
-        self.inputs, self.scope, self.request, self.out = inputs, scope, request, options.get("out")
-        self.replace = inputs.one_replacement(request.replace or ("resample" if request.restore else None))
-        if request.restore and self.replace != "resample":
+    def __init__(self, inputs: Inputs, scope: str, spec: SweepSpec, all_edges: bool = False) -> None:
+        self.inputs, self.scope, self.spec = inputs, scope, spec
+        self.replace = inputs.one_replacement(spec.replace or ("resample" if spec.restore else None))
+        if spec.restore and self.replace != "resample":
             raise InputError(
                 "--restore puts clean values into the corrupt run, so it takes no other replacement"
             )
-        self.method, self.steps = choose_method(
-            request.method, request.steps, inputs, self.replace, all_edges
-        )
-        if self.method != "exact" and (request.to or request.restore):
-            flag = "--to" if request.to else "--restore"
+        self.method, self.steps = choose_method(spec.method, spec.steps, inputs, self.replace, all_edges)
+        if self.method != "exact" and (spec.to or spec.restore):
+            flag = "--to" if spec.to else "--restore"
             raise InputError(
                 f"{flag} needs --method exact: an estimate is of a whole effect in the prompt's own run"
             )
-        self.progress = Progress(options.get("progress", False))
+        self.progress = Progress(spec.progress)
         self.scorer = inputs.scorer(self.progress)
         self.scorer.prepare([self.replace])
         self.passes = Passes(self.scorer, vocabulary=False, allow_missing=True)
-        self.how = "restore" if request.restore else self.replace
+        self.how = "restore" if spec.restore else self.replace
         clean: Named = Label(scope, "none", "full"), CLEAN
-        self.base: Named = (Label(scope, "none", "corrupt"), CORRUPT) if request.restore else clean
+        self.base: Named = (Label(scope, "none", "corrupt"), CORRUPT) if spec.restore else clean
         self.bases = dict([clean, self.base])
 
     def label(self, patched: object) -> Label:
         return self.base[0]._replace(replace=self.how, knockout=str(patched))
 
     def begin(self, files: dict[str, str] | None = None) -> Recording:
-        chosen = asdict(self.request) | {"method": self.method, "steps": self.steps, "replace": self.replace}
-        flags = {name.replace("_", "-"): value for name, value in chosen.items()}
-        del chosen["replace"]
+        chosen = {name: getattr(self.spec, name) for name in ("to", "restore", "each_position", "direct")}
+        chosen |= {"method": self.method, "steps": self.steps}
+        settled = {"nodes": self.scope, "top": None, "replace": self.replace, "seed": 0}  # it draws nothing
         notice = " ".join(self.inputs.carried.notices([self.replace])) or None
         return Recording(
             "sweep",
             self.inputs,
             self.progress,
-            command=repeat_command(
-                "sweep", self.inputs, [self.replace], {"nodes": self.scope, "seed": None} | flags
-            ),
+            call=self.spec.call("sweep", **self.inputs.as_saved([self.replace]) | chosen | settled),
             settings={"scopes": [self.scope], "replacements": [self.replace], "notice": notice} | chosen,
             stages=["passes", "figures"] if self.method == "exact" else ["estimates", "passes", "figures"],
-            out=self.out,
+            out=self.spec.out,
             files=files,
         )
 

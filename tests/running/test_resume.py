@@ -260,7 +260,7 @@ def test_another_model_input_or_version_is_refused_and_nothing_is_lost(stopped, 
 
 def test_a_folder_cannot_name_a_scheduler_or_a_place_to_write(stopped, tiny, tmp_path):
     info = json.loads((stopped / "run.json").read_bytes())
-    info["command"] += " " + shlex.join(["--cluster", " ", "--out", str(tmp_path / "elsewhere")])
+    info["call"]["arguments"] |= {"executor": " ", "out": str(tmp_path / "elsewhere")}
     manifest = json.loads((stopped / "unfinished/manifest.json").read_bytes())
     (stopped / "run.json").write_text(json.dumps(info))
     (stopped / "unfinished/manifest.json").write_text(

@@ -1,20 +1,19 @@
-"""Resuming a run: its recorded command is run again on its saved inputs, and finished tasks are skipped."""
+"""Resuming a run: its recorded call is made again on its saved inputs, and finished tasks are skipped."""
 
 import dataclasses
+import inspect
 import os
-import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import click
-
 import gpt2np
 from gpt2np.checkpoint.files import Identity
-from gpt2np.cli import main
-from gpt2np.errors import InputError, quote
+from gpt2np.errors import InputError
 from gpt2np.folders import UNFINISHED, can_resume
+from gpt2np.kinds import KINDS
 from gpt2np.model.loading import load_again, require_same
 from gpt2np.result import Result, add_report, open_run
+from gpt2np.running.spec import WHERE, Call
 from gpt2np.running.unfinished import Unfinished
 from gpt2np.runs.data import Record
 from gpt2np.runs.folder import MALFORMED, require_run_folder
@@ -23,21 +22,19 @@ if TYPE_CHECKING:
     from gpt2np.executors.submitting import Elsewhere
     from gpt2np.model.gpt2 import GPT2
 
-WHERE = ("threads", "executor")  # the caller's to choose: a folder from elsewhere must never name a scheduler
+FUNCTIONS = {"study": "run_study"} | {kind: kind for kind in KINDS}
 
 
-def _recorded_call(command: str, saved: dict[str, str]) -> tuple[Callable[..., Result], Record]:
-    """The Python function behind a command, and its arguments. `saved` has the paths of its files."""
-    _, name, *words = shlex.split(command)
-    command_of_kind = main.commands[name]
-    if not {"out", "executor"} <= {option.name for option in command_of_kind.params}:
-        raise ValueError(f"{quote(name)} is not a kind of run")
-    calls: list[tuple[str, Record]] = []
-    with command_of_kind.make_context(name, [saved.get(word, word) for word in words], obj=calls) as context:
-        command_of_kind.invoke(context)
-    function, arguments = calls[0]
-    given = {key: value for key, value in arguments.items() if value is not None and key not in WHERE}
-    return getattr(gpt2np, function), given
+def _recorded_call(call: Call, saved: dict[str, str]) -> tuple[Callable[..., Result], Record]:
+    """The function that began a run, and its arguments. `saved` has the paths of the files that they name."""
+
+    def located(given: Any) -> Any:
+        return [*map(located, given)] if isinstance(given, list) else saved.get(given, given)
+
+    arguments = {name: located(given) for name, given in call.arguments.items() if name not in WHERE}
+    function = getattr(gpt2np, FUNCTIONS[call.kind])
+    inspect.signature(function).bind(None, **arguments)
+    return function, arguments
 
 
 def _continue(unfinished: Unfinished, model: Any, metric: Any, options: Record) -> Result:
@@ -54,12 +51,12 @@ def _continue(unfinished: Unfinished, model: Any, metric: Any, options: Record) 
     try:
         manifest = unfinished.read_manifest()
         saved = {name: str(unfinished.path / name) for name in manifest["files"]}
-        analysis, arguments = _recorded_call(info["command"], saved)
+        analysis, arguments = _recorded_call(Call(**info["call"]), saved)
         identity = Identity(*(info["model"][key] for key in ("name", "revision", "sha256")))
         location = str(manifest["model_location"])
     except InputError:
         raise
-    except (*MALFORMED, click.ClickException) as error:
+    except MALFORMED as error:
         raise InputError(f"the records of {unfinished.run} are malformed ({error!r})") from None
 
     if arguments.get("metric") == "custom":
