@@ -15,7 +15,7 @@ MOST_TOKENS = 2000  # so that the means of the guide's prompts stay in memory fr
 FEWEST_PROMPTS = 4
 # A step of a search takes as many prompts as make this many tokens in GPT-2 small, whose weights it must
 # read however few the tokens are. A smaller model takes more.
-STEP_TOKENS, SMALL_WEIGHTS = 80, 12 * 768**2
+STEP_TOKENS, SMALL_WEIGHTS = 80, 12 * 12 * 768**2
 
 
 def _on_fewer_prompts(scorer: Scorer, samples: Sequence[int]) -> Scorer:
@@ -48,7 +48,7 @@ class Guide:
             scorer, order = _on_fewer_prompts(scorer, order[:count]), list(range(count))
         self.scorer, self.order = scorer, order  # the samples of that scorer, in random order
         config, length = scorer.model.config, np.mean([len(prompt.tokens) for prompt in scorer.prompts])
-        tokens = STEP_TOKENS * SMALL_WEIGHTS / (config.n_layer * config.d_model**2)
+        tokens = STEP_TOKENS * SMALL_WEIGHTS / (config.n_layer * config.n_layer_weights)
         self.prompts_a_step = min(len(order), max(FEWEST_PROMPTS, int(tokens / length)))
         self.usual = set(order[: 2 * self.prompts_a_step])  # on which knockouts are compared
         self.has_gradient = scorer.metric.gradient is not None  # if not, every estimate is zero

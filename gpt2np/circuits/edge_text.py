@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpt2np.checkpoint.config import Config
@@ -67,6 +68,11 @@ def parse_edge(word: str, graph: Graph) -> Edge:
     except InputError as error:
         raise InputError(f"in the edge {quote(word)}, {error}") from None
     if not graph.valid[sender, receiver]:
+        if graph.parallel and replace(graph, parallel=False).valid[sender, receiver]:
+            raise InputError(
+                f"this model has no edge {quote(word)}: a layer's heads and its MLP run in parallel, so "
+                f"{graph.receivers[receiver]} does not read {graph.senders[sender]}"
+            )
         raise InputError(
             f"the edge {quote(word)} runs backward: {graph.receivers[receiver]} reads the stream "
             f"before {graph.senders[sender]} has written to it"

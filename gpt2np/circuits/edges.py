@@ -31,6 +31,9 @@ class Graph:
     def of(cls, config: Config) -> "Graph":
         return cls(config.n_layer, config.n_head, config.parallel)
 
+    def __str__(self) -> str:
+        return f"{self.n_layer} {'parallel ' * self.parallel}layers of {self.n_head} heads"
+
     @property
     def n_senders(self) -> int:
         return 1 + self.n_layer * (self.n_head + 1)

@@ -101,10 +101,7 @@ def _require_parts_in_model(edits: Sequence[Edit], model: GPT2) -> None:
         if not isinstance(parts, Edges):
             require_in_model(parts, model.config)
         elif parts.graph != Graph.of(model.config):
-            raise InputError(
-                f"these edges are for {parts.graph.n_layer} layers of {parts.graph.n_head} heads; "
-                f"this model has {model.config.n_layer} of {model.config.n_head}"
-            )
+            raise InputError(f"these edges are for {parts.graph}; this model has {Graph.of(model.config)}")
 
 
 def _require_arrays_to_fit(edits: Sequence[Edit], model: GPT2) -> None:

@@ -1,4 +1,4 @@
-"""GPT-2, with what needs the patching: generating under a condition."""
+"""The model, with what needs the patching: generating under a condition."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

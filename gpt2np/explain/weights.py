@@ -1,7 +1,7 @@
 """A head's or a neuron's weights, under the field's names, and what it does to tokens."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Unpack
 
@@ -14,6 +14,7 @@ from gpt2np.cores import map_over_cores, thread_count
 from gpt2np.errors import InputError, quote
 from gpt2np.explain.cache import Pass, cache
 from gpt2np.families.weights import Layer
+from gpt2np.model import plain_ops
 from gpt2np.model.forward import unembed
 from gpt2np.model.gpt2 import GPT2, prompts_for
 from gpt2np.model.layout import even_slices
@@ -98,7 +99,31 @@ class Head:
     @property
     def W_QK(self) -> np.ndarray:
         """[d_model, d_model]: a query's stream on the left, and a key's on the right."""
+        self._require_a_distance()
         return self.W_Q @ self.W_K.T
+
+    def _require_a_distance(self) -> None:
+        if self.layer.rotation:
+            raise InputError(
+                "this model rotates queries and keys by their positions, so a head has a QK circuit for each "
+                "distance between the two. Choose one first, as in head.at_distance(1) for the previous token"
+            )
+
+    def at_distance(self, distance: int) -> "Head":
+        """The head as it scores a key that many tokens before its query.
+
+        The rotation is folded into W_Q and b_Q, and the gains of any norms on q and k into their weights.
+        Without rotary positions, as in GPT-2, the distance changes nothing.
+        """
+        distance = whole_number(distance, "the distance", 0, self.model.config.n_position - 1)
+        own = head_weights(self.model, self.name)  # this one may be at a distance already
+        if not (w := own.layer).rotation:
+            return own
+        q, k = np.vstack([own.W_Q, own.b_Q]), np.vstack([own.W_K, own.b_K])
+        if w.q_norm and w.k_norm:
+            q, k = q * w.q_norm.gain, k * w.k_norm.gain
+        q = plain_ops.rotate(q[None], np.array([distance]), w.rotation)[0]
+        return replace(own, layer=replace(w, rotation=None), W_Q=q[:-1], b_Q=q[-1], W_K=k[:-1], b_K=k[-1])
 
     def ov(self, sources: Tokens, outputs: Tokens | None = None) -> np.ndarray:
         """[source, output]: a slice of the full OV circuit, W_E W_V W_O W_U. By default, every output."""
@@ -108,6 +133,7 @@ class Head:
 
     def qk(self, queries: Tokens, keys: Tokens | None = None) -> np.ndarray:
         """[query, key]: a slice of the full QK circuit, W_E W_Q (W_E W_K)^T. By default, every key."""
+        self._require_a_distance()
         embedding = self.model.weights.token_embedding
         left, right = (embedding[_token_ids(tokens, self.model)] for tokens in (queries, keys))
         return _product(left @ self.W_Q @ self.W_K.T, right)
@@ -133,13 +159,18 @@ def head_weights(model: GPT2, head: str | Node) -> Head:
 
 @dataclass(frozen=True)
 class Neuron:
-    """It adds gelu(x @ W_in + b_in) * W_out to the stream, where x is the MLP's normed input."""
+    """It adds its activation times W_out to the stream. With x as the MLP's normed input, the activation is
+
+    gelu(x @ W_in + b_in), or in a gated MLP, silu(x @ W_gate + b_gate) * (x @ W_in + b_in).
+    """
 
     name: str
     model: GPT2 = field(repr=False)
     W_in: np.ndarray = field(repr=False)  # [d_model], as is W_out
     W_out: np.ndarray = field(repr=False)
     b_in: float
+    W_gate: np.ndarray | None = field(default=None, repr=False)
+    b_gate: float | None = field(default=None, repr=False)
 
     def logits(self, outputs: Tokens | None = None) -> np.ndarray:
         """[output]: what one unit of it adds to each logit, before the final norm divides by its scale."""
@@ -153,7 +184,10 @@ def neuron_weights(model: GPT2, neuron: str | Node) -> Neuron:
     node = _only(_choose(neuron, "neurons", "a neuron, such as MLP10.n2326", model.config))
     w = model.weights.layers[node.layer]
     W_in, b_in = w.mlp_in.weight[:, node.head], float(w.mlp_in.bias[node.head])
-    return Neuron(node.unit, model, W_in, w.mlp_out.weight[node.head], b_in)
+    found = Neuron(node.unit, model, W_in, w.mlp_out.weight[node.head], b_in)
+    if gate := w.mlp_gate:
+        return replace(found, W_gate=gate.weight[:, node.head], b_gate=float(gate.bias[node.head]))
+    return found
 
 
 def copy_scores(

@@ -23,7 +23,7 @@ def d_head_changes(
 
 @op(d_head_changes, linear=True)
 def head_changes(z: np.ndarray, donor: np.ndarray, heads: Heads, attn_out: Linear) -> np.ndarray:
-    """[row, head, d_model]: each head's output after `c_proj`, less its donor's."""
+    """[row, head, d_model]: what each head adds to the stream, less its donor's."""
     out = np.empty((len(z), len(heads), len(attn_out.bias)), np.float32)
     weights = _by_head(attn_out, z)
     for number, (place, head) in enumerate(heads):

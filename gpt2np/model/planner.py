@@ -1,7 +1,7 @@
 """Never compute a row twice. The planner decides which rows each step has, by integer arithmetic alone.
 
 Going forward, two cells share a row of a step when they share every row that it is computed from, and are
-edited alike. Going backward, rows that no readout can see are dropped. Nothing here knows GPT-2.
+edited alike. Going backward, rows that no readout can see are dropped. Nothing here knows any model.
 """
 
 from collections import Counter

@@ -39,7 +39,7 @@ class Run:
         return list(self._stops)
 
     def embedding(self) -> np.ndarray:
-        """[row, d_model]: the token embedding, before the position's is added."""
+        """[row, d_model]: the token embedding, before any position's is added."""
         return self.site("embedding", 0)
 
     def resid(self, layer: int) -> np.ndarray:
@@ -57,7 +57,7 @@ class Run:
         return self.site("v_in", layer)
 
     def q(self, layer: int) -> np.ndarray:
-        """[row, head, d_head]. A layer's q, k and v are live together."""
+        """[row, head, d_head], before any rotation. A layer's q, k and v are live together."""
         return self.site("q", layer)
 
     def k(self, layer: int) -> np.ndarray:
@@ -84,7 +84,7 @@ class Run:
         return self.site("z", layer)
 
     def attn_out(self, layer: int) -> np.ndarray:
-        """[row, d_model]: the attention's output after `c_proj`."""
+        """[row, d_model]: what attention adds to the stream."""
         return self.site("attn_out", layer)
 
     def mlp_in(self, layer: int) -> np.ndarray:
@@ -92,7 +92,7 @@ class Run:
         return self.site("mlp_in", layer)
 
     def neurons(self, layer: int) -> np.ndarray:
-        """[row, d_mlp]: the MLP's hidden layer, after the GELU."""
+        """[row, d_mlp]: what enters the MLP's last product."""
         return self.site("neurons", layer)
 
     def mlp(self, layer: int) -> np.ndarray:

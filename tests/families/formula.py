@@ -42,7 +42,7 @@ def frequencies(config, width):
     return np.array(found)
 
 
-def formula(name, tokens, edits=(), rows=-1, visit=None):
+def formula(name, tokens, edits=(), rows=-1, visit=None, vocabulary=None):
     """Logits, at END unless `rows` says otherwise, and every site's [token, unit, width] before edits.
 
     An edit is (site, layer, token, unit, value). `visit(site, layer, value)` may return another value.
@@ -110,4 +110,37 @@ def formula(name, tokens, edits=(), rows=-1, visit=None):
         is_parallel = config.get("use_parallel_residual", is_neox)
         x = x + written + site("mlp", n, mlp(n, x if is_parallel else x + written))
     x = norm(site("final", config["num_hidden_layers"], x), "final_layer_norm" if is_neox else "norm")
-    return x[rows] @ unembedding_of(name).T, seen
+    return x[rows] @ unembedding_of(name)[:vocabulary].T, seen
+
+
+def _written(name, site, n, value):
+    """[token, sender, d_model]"""
+    if site != "z":
+        return value
+    tensors = tensors_of(name)
+    weight = tensors.get(
+        f"layers.{n}.attention.dense.weight", tensors.get(f"layers.{n}.self_attn.o_proj.weight")
+    )
+    return np.einsum("thd,mhd->thm", value, weight.reshape(len(weight), *value.shape[1:]))
+
+
+def along_edges(name, tokens, dropped, donor, embedding=None, vocabulary=10):
+    """END logits, where `dropped[edge's name]` of a sender's term is a `donor` pass's, or with none, zero."""
+    changes = {}
+
+    def visit(site, n, value):
+        if site == "embedding" and embedding is not None:
+            value = embedding
+        if site in ("embedding", "z", "mlp"):
+            change = _written(name, site, n, (donor[site, n] if donor else 0) - value)
+            for unit in range(change.shape[1]):
+                changes[{"embedding": "EMB", "z": f"L{n}H{unit}", "mlp": f"MLP{n}"}[site]] = change[:, unit]
+        elif site.endswith("_in") or site == "final":
+            for unit in range(value.shape[1]):
+                receiver = {"mlp_in": f"MLP{n}", "final": "LOGITS"}.get(site, f"L{n}H{unit}.{site[0]}")
+                for sender, change in changes.items():
+                    if share := dropped.get(f"{sender}->{receiver}"):
+                        value[:, unit] += share * change
+        return value
+
+    return formula(name, tokens, visit=visit, vocabulary=vocabulary)[0]

@@ -60,7 +60,7 @@ class EdgeDonors:
 
     @functools.cached_property
     def streams(self) -> dict[Place, SlotValues]:
-        """Each receiver's input in the empty circuit. The block adds it up, positions and all."""
+        """Each receiver's input in the empty circuit. The block adds it up, with any biases and positions."""
         config, inputs = self.model.config, {}
 
         def site(layer: int, name: str, x: Step) -> Step:

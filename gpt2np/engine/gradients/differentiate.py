@@ -25,7 +25,8 @@ TASK_BYTES = 230 * 2**20
 
 def tape_bytes(config: Config) -> int:
     """What one row keeps for the backward pass: each layer's two streams, q, k, v, neurons and outputs."""
-    return 4 * config.n_layer * (7 * config.d_model + config.d_mlp)
+    hidden = (2 if config.gated else 1) * config.d_mlp
+    return 4 * config.n_layer * (3 * config.d_model + 4 * config.n_head * config.d_head + hidden)
 
 
 class Differentiation:
