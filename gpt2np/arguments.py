@@ -4,11 +4,13 @@ import reprlib
 from collections.abc import Iterable
 from numbers import Integral
 from types import UnionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpt2np.errors import InputError
+
+Kind = TypeVar("Kind")
 
 
 def describe(given: object) -> str:
@@ -68,3 +70,14 @@ def real_array(given: object, name: str) -> np.ndarray:
     if not (np.abs(array) <= np.finfo(np.float32).max).all():
         raise InputError(f"{name} holds a number that is not finite in float32")
     return array
+
+
+def of_kind(given: object, kind: type[Kind], wanted: str) -> Kind:
+    if not isinstance(given, kind):
+        raise InputError(f"give {wanted}, not {describe(given)}")
+    return given
+
+
+def one_text(given: Any, wanted: str) -> str:
+    """Names as one text, from that or a list of them, or of things that print as their names."""
+    return "\n".join(map(str, listed(given, str, wanted)))

@@ -47,9 +47,11 @@ def usable_cores() -> int:
 
 
 def thread_count(threads: int | None) -> int:
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
-    return threads or min(usable_cores(), MAX_DEFAULT_THREADS)
+    if threads is None:
+        return min(usable_cores(), MAX_DEFAULT_THREADS)
+    from gpt2np.arguments import whole_number  # which imports NumPy, and that must wait for `prepare_blas`
+
+    return whole_number(threads, "threads", 1, MAX_THREADS)
 
 
 def prepare_blas(threads: int | None) -> None:

@@ -161,6 +161,7 @@ IN_A_LAYER = [
     ("neuron_weights", lambda g, layer: gpt2np.neuron_weights(g.model, f"MLP{layer}.n3")),
     ("direct_attribution", lambda g, layer: gpt2np.direct_attribution(g.model, g.prompts, neurons=layer)),
     ("parse_scope", lambda g, layer: gpt2np.parse_scope(f"L{layer}H*", g.model.config)),
+    ("read_circuit", lambda g, layer: gpt2np.read_circuit(f"L{layer}H1", g.model.config)),
     ("read_circuit", lambda g, layer: edges(g, f"MLP{layer}->LOGITS")),
     ("read_ranking", lambda g, layer: gpt2np.read_ranking(graph(g, f"m{layer}->logits"), g.model.config)),
     ("audit", lambda g, layer: quick_audit(g.model, f"L{layer}H1")),
@@ -310,6 +311,24 @@ def test_a_call_that_runs_with_a_sound_value_refuses_a_slip(given, kind, call):
         (lambda g: gpt2np.logit_lens(g.model, "a", top=2.5), "top must be"),
         (lambda g: gpt2np.head_weights(g.model, "L1H1").ov([1.7]), "not 1.7"),
         (lambda g: gpt2np.head_weights(g.model, "L1H1").write(np.ones((2, 8))), r"\[row, 16\]"),
+        (lambda g: g.model.logits("a", threads=1.5), "threads must be a whole number.* not 1.5"),
+        (lambda g: gpt2np.load(g.model.location, threads="2"), "threads must be a whole number.* not '2'"),
+        (lambda g: Scorer(g.model, g.prompts, threads=True), "threads must be a whole number.* not True"),
+        (lambda g: gpt2np.task("ioi", g.model.tokenizer, samples=2.5), "samples must be a whole number"),
+        (lambda g: gpt2np.task("ioi", g.model.tokenizer, seed="1"), "seed must be a whole number"),
+        (lambda g: gpt2np.task("ioi", g.model), "give model.tokenizer, not a Model"),
+        (lambda g: gpt2np.read_prompts(FEW, g.model), "give model.tokenizer, not a Model"),
+        (lambda g: gpt2np.read_prompts(FEW, g.model.tokenizer, bos="no"), "bos must be"),
+        (lambda g: gpt2np.read_prompts(FEW, g.model.tokenizer, needs=["S2", "S3"]), "no position S3"),
+        (lambda g: gpt2np.parse_scope("heads", g.model), "give model.config, not a Model"),
+        (lambda g: gpt2np.read_circuit("L1H1", g.model), "give model.config, not a Model"),
+        (lambda g: gpt2np.read_ranking(graph(g), g.model), "give model.config, not a Model"),
+        (lambda g: gpt2np.read_circuit(7), "give a circuit, not 7"),
+        (lambda g: gpt2np.parse_nodes(None), "give nodes"),
+        (lambda g: gpt2np.attention_table(g.model, g.prompts).top("head"), "does not hold numbers"),
+        (lambda g: gpt2np.attention_table(g.model, g.prompts).top("END", 2.5), "count must be"),
+        (lambda g: quick_audit(g.model, "L1H1").values(sistem="kept"), "no label 'sistem'"),
+        (lambda g: gpt2np.cache(g.model, g.prompts, "z")[["z"]], "one site.* not a list"),
     ],
 )
 def test_an_argument_of_the_wrong_kind_is_refused_with_its_cause(given, call, cause):
@@ -321,6 +340,10 @@ def test_one_item_and_a_list_of_it_mean_the_same(given):
     model, scorer, condition = given.model, given.scorer, Condition(EDIT)
     assert Condition([EDIT]) == Condition(each for each in [EDIT]) == condition
     assert Edit(EDIT.nodes[0], "zero") == EDIT
+    nodes = gpt2np.parse_nodes("L1H1@END MLP0")
+    assert gpt2np.parse_nodes(["L1H1@END", "MLP0"]) == gpt2np.parse_nodes(nodes) == nodes
+    assert gpt2np.parse_scope(["L1H1@END", "MLP0"], model.config).nodes == nodes
+    assert gpt2np.read_prompts(FEW, model.tokenizer, needs="S2") == given.prompts
     assert_allclose(scorer.score(condition).values, scorer.score([condition]).values)
     assert "kl" in scorer.score(condition, also="kl").columns
     assert_allclose(model.logits({"prompt": "a b"}), model.logits(["a b"]))

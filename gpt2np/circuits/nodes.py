@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpt2np.arguments import one_text
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.spellings import close_up_names, in_our_spelling
 from gpt2np.errors import InputError, quote
@@ -130,9 +131,10 @@ def parse_unit(unit: str, position: Position | None = None) -> Node:
     raise InputError(f"{quote(unit)} is not a node; write, for example, L9H9@END, 9.9@end, MLP0@S2 or L5H5")
 
 
-def parse_nodes(text: str) -> Nodes:
-    """Nodes separated by spaces or commas, each once."""
-    return tuple(dict.fromkeys(parse_unit(*word) for word in _words(text)))
+def parse_nodes(text: str | Iterable[str | Node]) -> Nodes:
+    """Nodes separated by spaces or commas, or in a list, each once."""
+    words = _words(one_text(text, "nodes, such as L9H9@END"))
+    return tuple(dict.fromkeys(parse_unit(*word) for word in words))
 
 
 def require_in_model(nodes: Iterable[Node], config: Config) -> None:

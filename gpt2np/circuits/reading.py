@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
+from gpt2np.arguments import of_kind, one_text
 from gpt2np.checkpoint.config import Config
 from gpt2np.checkpoint.files import Identity
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit, edge_circuit, node_circuit
@@ -17,7 +18,7 @@ from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.grammar import read_listing
 from gpt2np.circuits.graph_file import GRAPH_FILE, parse_json, read_graph, refuse_pickle
 from gpt2np.circuits.made import GPT2_SMALL, Made, ModelName
-from gpt2np.circuits.nodes import Node
+from gpt2np.circuits.nodes import Node, require_in_model
 from gpt2np.circuits.ranking import NodeRanking, Ranking
 from gpt2np.errors import InputError
 from gpt2np.prompts.files import read_text
@@ -68,7 +69,11 @@ def read_circuit(
 
     Edges need the model's `config`. `top` takes that many edges or nodes of a graph file, by absolute score.
     """
-    return read_circuits([source], config, top)[0]
+    config = None if config is None else of_kind(config, Config, "model.config")
+    (circuit,) = read_circuits([source], config, top)
+    if config and isinstance(circuit, Circuit):  # edges are read into the model's graph, so cannot lie outside
+        require_in_model(circuit.nodes, config)
+    return circuit
 
 
 def read_circuits(
@@ -85,7 +90,7 @@ def read_ranking(source: str | os.PathLike[str] | Ranking, config: Config) -> Ra
     """From EAP-IG's or MIB's JSON, or from the folder of a sweep or search of edges."""
     if isinstance(source, str) and not os.path.exists(os.path.expanduser(source)):
         raise InputError(f"there is no file or folder {source}")
-    found = _read(source, config, ranked=True)
+    found = _read(source, of_kind(config, Config, "model.config"), ranked=True)
     if isinstance(found, NodeRanking):
         raise InputError(f"{source} is a graph of nodes, and a curve ranks edges. Audit it with --top N")
     if not isinstance(found, Ranking):
@@ -106,7 +111,7 @@ def _read(source: CircuitSource, config: Config | None, ranked: bool) -> Found:
     if isinstance(source, os.PathLike):
         return _from_file(Path(source).expanduser(), config, ranked)
     if not isinstance(source, str):
-        return _from_text("\n".join(map(str, source)), config)
+        return _from_text(one_text(source, "a circuit"), config)
     if source.lower() in BUILT_IN:
         if os.path.exists(source):
             raise InputError(

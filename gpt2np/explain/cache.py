@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TypedDict
 
 import numpy as np
 
-from gpt2np.arguments import listed, whole_number
+from gpt2np.arguments import describe, listed, whole_number
 from gpt2np.checkpoint.config import Config
 from gpt2np.engine.caching import CacheTask, runner_for
 from gpt2np.engine.edits import Condition, as_condition
@@ -45,6 +46,9 @@ class Cache:
     token: np.ndarray  # [row] its id
 
     def __getitem__(self, wanted: Wanted) -> np.ndarray:
+        for part in wanted if isinstance(wanted, tuple) else [wanted]:
+            if not isinstance(part, str | Integral):
+                raise InputError(f'give one site, as in cache["z"] or cache["z", 9], not {describe(part)}')
         if wanted not in self.arrays:
             raise InputError(f"{wanted!r} was not cached; this is a {self!r}")
         return self.arrays[wanted]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpt2np.arguments import flag, listed, of_kind, whole_number
 from gpt2np.checkpoint.tokenizer import Tokenizer
 from gpt2np.errors import InputError, quote
 from gpt2np.metrics import Metric, MetricChoice, choose_metric
@@ -15,7 +16,7 @@ from gpt2np.prompts.encode import encode_fields, rechecked
 from gpt2np.prompts.fields import is_integer
 from gpt2np.prompts.layouts import Chosen, parse_chosen
 from gpt2np.prompts.needs import drop_incomplete_sides, lacking, require_sides
-from gpt2np.prompts.positions import Position
+from gpt2np.prompts.positions import Position, parse_position
 from gpt2np.prompts.prompt import BadRow, Prompt, Prompts, refuse_rows, tokens_of
 from gpt2np.prompts.records import PromptSource as PromptSource
 from gpt2np.prompts.records import Records, open_sheet, read_records
@@ -37,7 +38,7 @@ def read_prompts(
     samples: int | None = None,
     metric: MetricChoice | None = None,
     scored: bool = True,
-    needs: Iterable[Position | None] = (),
+    needs: str | Iterable[str | Position | None] = (),
 ) -> Prompts:
     """Read a prompt file, or a list of records with the same fields.
 
@@ -49,8 +50,10 @@ def read_prompts(
     name = "the prompts" if scored else "the references"
     if is_file:
         name = str(source)
-    if samples is not None and not (is_integer(samples) and 1 <= samples <= MAX_PROMPTS):
-        raise InputError(f"samples must be from 1 to {MAX_PROMPTS:,}, not {samples}")
+    tokenizer = of_kind(tokenizer, Tokenizer, "model.tokenizer")
+    bos = None if bos is None else flag(bos, "bos")
+    samples = None if samples is None else whole_number(samples, "samples", 1, MAX_PROMPTS)
+    needed = [at if at is None else parse_position(at) for at in listed(needs, str | Position, "positions")]
     chosen = parse_chosen(column)
     scored_by = choose_metric(metric) if scored and metric is not None else None
     sheet = open_sheet(source, encoding, chosen, max((samples or MAX_PROMPTS) + 1, ROWS_TO_LEARN_FROM))
@@ -77,7 +80,7 @@ def read_prompts(
         raise InputError(f"{name}: {error}") from None
 
     prompts = Prompts(reading=replace(earlier.reading, notes=earlier.reading.notes + notes))
-    for prompt, causes in _faults(found, list(dict.fromkeys(needs)), scored_by):
+    for prompt, causes in _faults(found, list(dict.fromkeys(needed)), scored_by):
         if causes:
             bad.append(BadRow(prompt.row, "; ".join(causes)))
         else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from gpt2np.arguments import whole_number
+from gpt2np.arguments import of_kind, whole_number
 from gpt2np.checkpoint.tokenizer import Tokenizer
 from gpt2np.errors import InputError, abridge, quote
 from gpt2np.prompts.answers import years_around
@@ -172,7 +172,8 @@ TASKS: dict[str, Callable[[Tokenizer, int, random.Random], list[Record]]] = {
 
 def task(name: str, tokenizer: Tokenizer, samples: int = 100, seed: int = 0) -> list[Record]:
     """The records of a built-in task: `ioi`, `ioi-s2`, `ioi-flip` or `greater-than`."""
-    if name not in TASKS:
+    if not isinstance(name, str) or name not in TASKS:
         raise InputError(f"there is no task {name!r}; the tasks are {', '.join(TASKS)}")
     samples = whole_number(samples, "samples", 1, MAX_PROMPTS)
-    return TASKS[name](tokenizer, samples, random.Random(seed))
+    tokenizer = of_kind(tokenizer, Tokenizer, "model.tokenizer")
+    return TASKS[name](tokenizer, samples, random.Random(whole_number(seed, "seed")))

@@ -45,6 +45,9 @@ class ScoreTable:
 
     def index(self, **fields: str) -> int:
         """The one condition with these labels, such as `index(system="full", replace="none")`."""
+        known = self.labels[0]._fields
+        if unknown := fields.keys() - set(known):
+            raise InputError(f"a condition has no label {min(unknown)!r}; its labels are {', '.join(known)}")
         found = [
             i for i, label in enumerate(self.labels) if all(getattr(label, f) == v for f, v in fields.items())
         ]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpt2np.arguments import whole_number
 from gpt2np.errors import InputError, abridge
 from gpt2np.show.layout import Section, Table, as_html, as_text
 
@@ -42,9 +43,13 @@ class Frame(dict[str, Any]):
 
     def top(self, column: str, count: int = 10) -> "Frame":
         """The rows in which a column is furthest from zero, in that order."""
-        if column not in self:
+        if not isinstance(column, str) or column not in self:
             raise InputError(f"there is no column {column!r}; the columns are {', '.join(self)}")
-        order = np.argsort(-np.abs(np.array(self[column], float)), kind="stable")[:count]
+        try:
+            sizes = np.abs(np.array(self[column], float))
+        except (TypeError, ValueError):
+            raise InputError(f"the column {column!r} does not hold numbers, so cannot rank the rows") from None
+        order = np.argsort(-sizes, kind="stable")[: whole_number(count, "count", 0)]
         chosen = {
             name: values[order] if isinstance(values, np.ndarray) else [values[row] for row in order]
             for name, values in self.items()
