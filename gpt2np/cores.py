@@ -10,33 +10,37 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpt2np.errors import InputError
-
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 MAX_THREADS = 1024
 MAX_DEFAULT_THREADS = 32  # each holds a task's arrays, and they all share Python's one lock
 MAX_BLAS_CALLERS = 64  # NumPy's OpenBLAS is built for this many, and aborts when it runs out of buffers
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _worker = threading.local()
 
 
-def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
-    """The tightest CPU quota, in cores, that a container or scheduler has put on this process."""
-    quotas = [math.inf]
+def control_groups(controller: str, root: Path, membership: Path) -> Iterator[tuple[Path, int]]:
+    """The folders of the cgroups that may limit this process, each with its version of cgroups."""
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                yield root / controllers / folder, 1 if controllers else 2
+
+
+def cpu_quota(root: Path = CGROUPS, membership: Path = MEMBERSHIP) -> float:
+    """The tightest CPU quota, in cores, that a container or scheduler has put on this process."""
+    quotas = [math.inf]
+    for folder, version in control_groups("cpu", root, membership):
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if version == 1 else ["cpu.max"]
+        try:
+            quota, period = " ".join((folder / name).read_text() for name in names).split()
+        except OSError:
             continue
-        group = Path(path.lstrip("/"))
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        for folder in (group, *group.parents):
-            try:
-                quota, period = " ".join((root / controllers / folder / n).read_text() for n in names).split()
-            except OSError:
-                continue
-            if quota.isdigit():
-                quotas.append(int(quota) / int(period))
+        if quota.isdigit():
+            quotas.append(int(quota) / int(period))
     return min(quotas)
 
 

@@ -12,13 +12,16 @@ from gpt2np.checkpoint.tensors import read_weights
 from gpt2np.checkpoint.tokenizer import Tokenizer
 from gpt2np.cores import thread_count
 from gpt2np.errors import InputError, abridge, quote
-from gpt2np.model.memory import reuse_freed_arrays
+from gpt2np.model.memory import require_room, reuse_freed_arrays
 
 if TYPE_CHECKING:
     from gpt2np.model.gpt2 import GPT2
 
 
 def load_gpt2(model: str | os.PathLike[str] | None, threads: int | None) -> "GPT2":
+    small = locate(model, weights=False)  # the config is judged before any weights are downloaded
+    config = read_config(small.paths[CONFIG])
+    require_room(small.name, config.n_weights)
     found = locate(model)
     large = [name for name in found.paths if name not in found.small_files]  # the tokenizer checks those
     with ThreadPoolExecutor(2) as pool:
@@ -26,7 +29,7 @@ def load_gpt2(model: str | os.PathLike[str] | None, threads: int | None) -> "GPT
         if thread_count(threads) == 1:
             hashing.result()
         paths = [found.paths[name] for name in found.weight_files]
-        reading = pool.submit(read_weights, paths, read_config(found.paths[CONFIG]))
+        reading = pool.submit(read_weights, paths, config)
         if thread_count(threads) == 1:
             reading.result()
         tokenizer = Tokenizer(found)

@@ -1,6 +1,7 @@
 """Downloads from a mock hub on loopback. The hub client retries slowly, so all the faults run at once."""
 
 import hashlib
+import json
 import shutil
 import socket
 import threading
@@ -12,12 +13,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import hf_xet
 import huggingface_hub
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import gpt2np
 from gpt2np.checkpoint.files import PINNED_REVISION
 from gpt2np.checkpoint.locate import locate
+from tests.checkpoint import made_tokenizers as made
 from tests.checkpoint.test_tokenizers import write
-from tests.tiny import python
+from tests.tiny import python, write_checkpoint
 
 COMMIT = "a" * 40
 HTTPX = not huggingface_hub.__version__.startswith("0.")  # older clients use requests
@@ -41,6 +44,7 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         self.server.requests += 1
+        self.server.asked.add(self.path.rpartition("/")[2])
         name, fault = self.path.rpartition("/")[2], self.server.fault
         path = self.server.folder / name
         missing = not path.is_file() or (fault == "pickled" and name.startswith("model"))
@@ -97,6 +101,7 @@ class Hub(BaseHTTPRequestHandler):
 def serving(folder, fault):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, server.fault, server.requests, server.finished = folder, fault, 0, threading.Event()
+        server.asked = set()
         server.refusals = Counter()  # how many 404s are still to come, by method and file
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
@@ -106,7 +111,7 @@ def serving(folder, fault):
             server.shutdown()
 
 
-def fetch(home, port, model="someone/tiny", offline="0"):
+def fetch(home, port, model="someone/tiny", offline="0", command=("weights",)):
     env = {
         "HF_ENDPOINT": f"http://127.0.0.1:{port}",
         "HF_HOME": str(home),
@@ -117,7 +122,7 @@ def fetch(home, port, model="someone/tiny", offline="0"):
         "HF_HUB_OFFLINE": offline,
         "HF_TOKEN": "",
     }
-    return python("-m", "gpt2np", "weights", "--model", model, env=env)
+    return python("-m", "gpt2np", *command, "--model", model, env=env)
 
 
 def download_twice(fault, folder, home):
@@ -209,3 +214,43 @@ def test_offline_mode_is_named_and_the_copy_that_transformers_cached_is_used(tmp
         assert server.requests == 0
     assert "HF_HUB_OFFLINE" in absent.stderr
     assert "connection" not in absent.stderr
+
+
+SWEEP = ("sweep", "--task", "ioi", "--samples", "2", "--nodes", "MLP0@END")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model_type": "gemma"}, "'gemma'"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"num_hidden_layers": 10**4, "intermediate_size": 10**8}, "needs at least 192,000.3 GB"),
+    ],
+)
+def test_a_model_that_cannot_run_here_is_refused_before_its_weights_are_asked_for(tmp_path, change, cause):
+    made.write(tmp_path, made.sentencepiece() | {"config.json": made.CONFIG | change})
+    with serving(tmp_path, None) as server:
+        done = fetch(tmp_path / "hf", server.server_port, command=SWEEP)
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert "config.json" in server.asked
+    assert not any("safetensors" in name for name in server.asked)
+
+
+def test_a_llama_in_shards_is_downloaded_then_exported_offline_as_the_same_model(tmp_path):
+    folder = write_checkpoint(tmp_path / "served", **made.CONFIG | {"vocab_size": 700})
+    whole = gpt2np.load(made.write(folder, made.sentencepiece()))
+    tensors = load_file(folder / "model.safetensors")
+    shard_of = {name: f"model-{number % 2}.safetensors" for number, name in enumerate(tensors)}
+    for shard in set(shard_of.values()):
+        save_file({name: tensors[name] for name in tensors if shard_of[name] == shard}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
+    (folder / "model.safetensors").unlink()
+
+    with serving(folder, None) as server:
+        assert fetch(tmp_path, server.server_port).returncode == 0
+        server.requests = 0
+        fetch(tmp_path, server.server_port, offline="1", command=("weights", "--to", tmp_path / "carried"))
+        assert server.requests == 0
+    carried = gpt2np.load(tmp_path / "carried")
+    assert (carried.identity.revision, carried.tokenizer.adds_bos) == (COMMIT, True)
+    assert (carried.logits("When Mary left") == whole.logits("When Mary left")).all()
