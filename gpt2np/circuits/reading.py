@@ -71,7 +71,9 @@ def read_circuit(
     """
     config = None if config is None else of_kind(config, Config, "model.config")
     (circuit,) = read_circuits([source], config, top)
-    if config and isinstance(circuit, Circuit):  # edges are read into the model's graph, so cannot lie outside
+    if config and isinstance(
+        circuit, Circuit
+    ):  # edges are read into the model's graph, so cannot lie outside
         require_in_model(circuit.nodes, config)
     return circuit
 

@@ -18,6 +18,7 @@ from gpt2np.prompts.words import Words
 Texts = str | Prompt | Iterable[str | Sequence[int] | Mapping[str, Any] | Prompt]
 
 MAX_FURTHER_TOKENS = 4_000
+STALE_INDEX = "its index counts the row's token_ids, which are not this model's for this text"
 
 
 @contextmanager
@@ -91,7 +92,9 @@ def encode_fields(
 
     words = Words(body, tokenizer)
     spelt = ([tokenizer.decode(tokens_of(each)) for each in side[:2]] for side in sides.values())
-    positions = words.default_positions(*spelt) | _named_positions(fields, words, causes)
+    stale = _stale_indices(fields, body)
+    named = {key: value for key, value in fields.items() if key.startswith("at_") and key not in stale}
+    positions = words.default_positions(*spelt) | _named_positions(named, words, causes)
     if positions.pop("END", len(body) - 1) != len(body) - 1:
         causes.append(
             f"END is always the last token, {len(body) - 1}; cut the prompt there instead of giving at_END"
@@ -112,18 +115,32 @@ def encode_fields(
         row,
         default_metric=as_label(fields["default_metric"]) if "default_metric" in fields else None,
         exact_answers=exact or confirmed,
+        unplaced={key[3:].upper(): STALE_INDEX for key in stale},
     )
 
 
-def _named_positions(fields: Mapping[str, Any], words: Words, causes: list[str]) -> dict[str, int]:
+def _stale_indices(fields: Mapping[str, Any], body: Sequence[int]) -> list[str]:
+    """The at_NAME fields that count other tokens than the prompt has, as another model's run folder does.
+
+    Indices outlive a small edit of the text, which leaves most of the row's ids in their places.
+    """
+    if "token_ids" not in fields:
+        return []
+    ids = as_ids(fields["token_ids"], "token_ids")
+    in_place = sum(old == new for old, new in zip(reversed(ids), reversed(body), strict=False))
+    if len(ids) - len(body) in (0, 1) and 2 * in_place >= len(body):  # the ids may begin with BOS
+        return []
+    return [key for key, value in fields.items() if key.startswith("at_") and is_integer(value)]
+
+
+def _named_positions(named: Mapping[str, Any], words: Words, causes: list[str]) -> dict[str, int]:
     positions = {}
-    for key, value in fields.items():
-        if key.startswith("at_"):
-            name = key[3:].upper()
-            with _noting(causes):
-                if not re.fullmatch(NAME, name) or name == "BOS":
-                    raise InputError(f"{quote(name)} cannot name a position; use letters, digits and _")
-                positions[name] = words.resolve(name, value)
+    for key, value in named.items():
+        name = key[3:].upper()
+        with _noting(causes):
+            if not re.fullmatch(NAME, name) or name == "BOS":
+                raise InputError(f"{quote(name)} cannot name a position; use letters, digits and _")
+            positions[name] = words.resolve(name, value)
     return positions
 
 

@@ -76,8 +76,9 @@ class Prompt:
     def _why_not(self, name: str) -> str:
         if name == "BOS":
             return "add one with --bos"
-        advice = f"give it a column at_{name}"
-        return f"{self.unplaced[name]}; {advice}" if name in self.unplaced else advice
+        if name in self.unplaced:
+            return f"{self.unplaced[name]}; give its word in a column at_{name}"
+        return f"give it a column at_{name}"
 
 
 class BadRow(NamedTuple):

@@ -13,7 +13,6 @@ from gpt2np.prompts import slips
 from gpt2np.prompts.answers import further_tokens
 from gpt2np.prompts.auto_circuit import place_indices
 from gpt2np.prompts.encode import encode_fields, rechecked
-from gpt2np.prompts.fields import is_integer
 from gpt2np.prompts.layouts import Chosen, parse_chosen
 from gpt2np.prompts.needs import drop_incomplete_sides, lacking, require_sides
 from gpt2np.prompts.positions import Position, parse_position

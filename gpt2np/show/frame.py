@@ -48,7 +48,9 @@ class Frame(dict[str, Any]):
         try:
             sizes = np.abs(np.array(self[column], float))
         except (TypeError, ValueError):
-            raise InputError(f"the column {column!r} does not hold numbers, so cannot rank the rows") from None
+            raise InputError(
+                f"the column {column!r} does not hold numbers, so cannot rank the rows"
+            ) from None
         order = np.argsort(-sizes, kind="stable")[: whole_number(count, "count", 0)]
         chosen = {
             name: values[order] if isinstance(values, np.ndarray) else [values[row] for row in order]

@@ -1,7 +1,6 @@
 import json
 import pickle
 import zipfile
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +13,21 @@ from gpt2np.circuits.graph_file import graph_json
 from gpt2np.circuits.made import Made
 from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import read_ranking
+from gpt2np.families.config import Config
 from gpt2np.prompts.positions import END
 
-CONFIG = SimpleNamespace(n_layer=3, n_head=4, d_model=16, parallel=False)
+CONFIG = Config.from_record(
+    {
+        "n_layer": 3,
+        "n_head": 4,
+        "d_model": 16,
+        "d_mlp": 64,
+        "n_position": 9,
+        "n_vocab": 9,
+        "epsilon": 0,
+        "tied": True,
+    }
+)
 GRAPH = Graph(3, 4)
 
 
