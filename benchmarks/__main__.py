@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks import answers, edges, explaining, passes, processes
+from benchmarks import answers, edges, explaining, families, passes, processes
 from benchmarks.measure import Bench, Row, markdown, process
 from benchmarks.workloads import WORKLOADS
 
@@ -18,6 +18,10 @@ PARTS = {  # each with the heading that it stands under
     "edges": ("Gradients and edges, after loading", edges.rows),
     **{name: ("Caching and generation", partial(explaining.rows, name)) for name in explaining.JOBS},
     "commands": ("Whole processes", processes.commands),
+    "smollm2-process": ("Other families", families.heads),
+    "pythia-edges": ("Other families", families.pythia_edges),
+    "smollm2-edges": ("Other families", families.smollm2_edges),
+    "qwen": ("Other families", families.qwen),
     "growth": ("As the work grows", processes.growth),
     "edge-growth": ("As the work grows", edges.growth),
 }

@@ -19,6 +19,17 @@ RATE = (sys.executable, "-c", "from benchmarks.measure import *; print(sgemm_rat
 SCALING = (sys.executable, "-m", "benchmarks.processes")
 
 
+def whole_process(bench: Bench, title: str, words: list, repeats: int) -> tuple[Row, Path]:
+    """A command's time, peak memory and cost, and the folder of its last run."""
+    seconds, costs, peaks = [], [], []
+    for _ in range(repeats):
+        rate, folder = float(process(*RATE)), Path(tempfile.mkdtemp(dir=bench.scratch))
+        seconds += timed(partial(process, *GPT2NP, *words, "--out", folder), 1)[0]
+        costs.append(seconds[-1] * rate / 1000)
+        peaks.append(json.loads((folder / "run.json").read_bytes())["peak_memory_mb"])
+    return Row(title, seconds, max(peaks), [f"cost {statistics.median(costs):.3g} TFLOP"]), folder
+
+
 def commands(bench: Bench) -> Iterator[Row]:
     scratch, repeats = bench.scratch, bench.repeats
     process(*FIRST_LOGITS)  # compiles the kernels
@@ -37,17 +48,11 @@ def commands(bench: Bench) -> Iterator[Row]:
     }
     folders = {}
     for command, count in runs.items():
-        seconds, costs, peaks = [], [], []
-        for _ in range(count):
-            rate, folder = float(process(*RATE)), Path(tempfile.mkdtemp(dir=scratch))
-            words = [scratch / word if word.endswith(".jsonl") else word for word in command.split()]
-            if "RANKING" in words:
-                words[words.index("RANKING")] = folders["sweep --prompts ioi.jsonl --nodes edges"]
-            seconds += timed(partial(process, *GPT2NP, *words, "--out", folder), 1)[0]
-            costs.append(seconds[-1] * rate / 1000)
-            peaks.append(json.loads((folder / "run.json").read_bytes())["peak_memory_mb"])
-        yield Row(f"`gpt2np {command}`", seconds, max(peaks), [f"cost {statistics.median(costs):.3g} TFLOP"])
-        folders[command] = folder
+        words = [scratch / word if word.endswith(".jsonl") else word for word in command.split()]
+        if "RANKING" in words:
+            words[words.index("RANKING")] = folders["sweep --prompts ioi.jsonl --nodes edges"]
+        row, folders[command] = whole_process(bench, f"`gpt2np {command}`", words, count)
+        yield row
 
     study = folders["study"]
     quick = {

@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"
+PYTHIA_70M, PYTHIA_160M = "EleutherAI/pythia-70m", "EleutherAI/pythia-160m"
+
 
 class Workload(NamedTuple):
     title: str
     peers: tuple[str, ...] = ("lens",)
     share: int = 3  # how many of its conditions a peer runs; the time is scaled to all its passes
-    model: str = "openai-community/gpt2"
+    model: str = GPT2
     extra_repeats: int = 1
 
 
@@ -34,4 +37,6 @@ WORKLOADS = {
     "one-prompt": Workload("One prompt, 144 heads at each of 15 positions", share=30),
     "distilgpt2": Workload("END sweep, distilgpt2", model="distilbert/distilgpt2"),
     "gpt2-medium": Workload("END sweep, gpt2-medium", model="openai-community/gpt2-medium", share=2),
+    "pythia-70m": Workload("END sweep, pythia-70m", model=PYTHIA_70M, share=9, extra_repeats=2),
+    "smollm2": Workload("END sweep, SmolLM2-135M", model=SMOLLM2, share=6),
 }
