@@ -176,4 +176,4 @@ def task(name: str, tokenizer: Tokenizer, samples: int = 100, seed: int = 0) -> 
         raise InputError(f"there is no task {name!r}; the tasks are {', '.join(TASKS)}")
     samples = whole_number(samples, "samples", 1, MAX_PROMPTS)
     tokenizer = of_kind(tokenizer, Tokenizer, "model.tokenizer")
-    return TASKS[name](tokenizer, samples, random.Random(whole_number(seed, "seed", 0)))
+    return TASKS[name](tokenizer, samples, random.Random(whole_number(seed, "seed")))
