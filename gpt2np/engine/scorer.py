@@ -187,16 +187,26 @@ class Scorer:
         among: Collection[int] | None = None,
     ) -> np.ndarray:
         """The mean of `estimate` over the prompts, or `among` some samples, without holding each one's."""
-        edit, among = (
-            _estimated(parts, replacement).in_model(self.model.config),
-            chosen_samples(among, self.prompts),
-        )
+        return self.estimate_moments(parts, replacement, steps, condition, among)[0]
+
+    def estimate_moments(
+        self,
+        parts: Parts,
+        replacement: str,
+        steps: int | None = None,
+        condition: Condition | None = None,
+        among: Collection[int] | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `mean_estimate`, and the root mean square of the same estimates."""
+        edit = _estimated(parts, replacement).in_model(self.model.config)
+        among = chosen_samples(among, self.prompts)
         require_positions(self.prompts, edit.positions)  # a prompt that lacked one would dilute the mean
-        total, count = np.zeros(len(edit.nodes)), 0
+        total, squares, count = np.zeros(len(edit.nodes)), np.zeros(len(edit.nodes)), 0
         for samples, effects in self._estimates(edit, replacement, steps, as_condition(condition), among):
             total += effects.sum(axis=1, dtype=np.float64)
+            squares += np.square(effects, dtype=np.float64).sum(axis=1)
             count += len(samples)
-        return total / count
+        return total / count, np.sqrt(squares / count)
 
     def _estimates(
         self,

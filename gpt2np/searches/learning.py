@@ -17,19 +17,19 @@ from gpt2np.engine.task import FLOPS, Piece
 from gpt2np.running.progress import Progress
 from gpt2np.searches.optimiser import Lessons, Schedule, State
 
-STEPS, STEPS_PER_TASK = 100, 10
-BATCH_PROMPTS = 12
+STEPS, STEPS_PER_TASK = 40, 5
+BATCH_PROMPTS = 24
 DONOR_BYTES = 280 * 2**20  # prompts whose donors take more than this are learned from in turns
 
-CANDIDATES, FIRST_SIZE = 6000, 1500  # or 4 and 2 times the size asked for, if that is more
-NESTED_SIZES = 25, 1600  # without a size, the circuits that are trained
-TRUST = 0.4  # an edge's first score is this times the log of its estimate
+RANKING_SIZES = 20, 8000  # without a size, the smallest and the largest circuit that are trained
+FIRST_SIZE = 1500  # with a size, the circuit that is pruned down to it; or twice the size, if that is more
+CANDIDATES = 6000  # or twice the largest circuit, if that is more
 
 
-def _schedule(size: int | None, candidates: int) -> Schedule:
-    first_size = NESTED_SIZES[1] if size is None else max(FIRST_SIZE, 2 * size)
-    first_size = max(min(first_size, candidates // 2), size or 1)
-    return Schedule(STEPS, first_size, min(size or NESTED_SIZES[0], first_size), nested=size is None)
+def _schedule(size: int | None, edges: int) -> Schedule:
+    smallest, largest = RANKING_SIZES if size is None else (size, max(FIRST_SIZE, 2 * size))
+    largest = max(min(largest, edges // 2), size or 1)
+    return Schedule(STEPS, largest, min(smallest, largest), is_ranking=size is None)
 
 
 def _turns(
@@ -60,19 +60,24 @@ def learn_ranking(
     scorer: Scorer,
     scope: Edges,
     replacement: str,
-    estimates: np.ndarray,
+    strengths: np.ndarray,
     size: int | None,
     seed: int,
     progress: Progress,
 ) -> np.ndarray:
-    """A positive score for each of the scope's edges. The top `size` are the circuit; or else any top is."""
-    strength = np.abs(estimates) / (np.abs(estimates).max() or 1) + 1e-12
-    chosen = np.sort(np.argsort(-strength, kind="stable")[: max(CANDIDATES, 4 * (size or 0))])
-    candidates, schedule = scope.take(chosen), _schedule(size, len(chosen))
+    """A positive score for each of the scope's edges. The top `size` are the circuit; or else any top is.
+
+    Learning starts from the order of the `strengths`. Give the root mean square of each edge's estimates: an
+    edge that helps some prompts and harms others has a mean near zero, but the circuit errs without it.
+    """
+    schedule = _schedule(size, len(scope))
+    ranks = np.argsort(np.argsort(-np.abs(strengths), kind="stable")) + 0.5
+    chosen = np.flatnonzero(ranks < max(CANDIDATES, 2 * schedule.largest))
+    candidates = scope.take(chosen)
     batch = min(BATCH_PROMPTS, math.ceil(len(scorer.prompts) / 2))  # never all, so that seeds differ
 
     progress.announce(STEPS, batch, "learning the edges: ")
-    state = State.first(TRUST * np.log(strength[chosen]))
+    state = State.first(-np.log(ranks[chosen]))
     for objective, batches in _turns(scorer, scope, replacement, batch, seed):
         steps = list(batches)
         for first in range(0, len(steps), STEPS_PER_TASK):
@@ -83,6 +88,6 @@ def learn_ranking(
             progress.advance(sum(map(len, some.values())))
 
     # Below the candidates come the other edges, in their first order, which also breaks ties.
-    scores = strength / 1e3
+    scores = 1e-3 / ranks
     scores[chosen] += 1 + state.scores - state.scores.min()
     return scores

@@ -1,8 +1,9 @@
 """The steps by which the scores of candidate edges are learned.
 
-An edge's weight rises from 0 to 1 along a ramp of its score, placed so that the weights add up to a given
-size. First that size falls, and each prompt takes another near it. Then the edges on the ramp are rounded,
-a few at a time, while the rest adapt.
+An edge's weight rises from 0 to 1 along a ramp of its score, and the ramp is placed so that the weights add
+up to a circuit's size. Each prompt of a step is run at a size of its own. An edge's score rises if more of
+that edge would lower the error by more than the other edges on the ramp would. A score starts as minus the
+log of the edge's rank, so a difference of 0.7 is about a doubling of the rank.
 """
 
 import hashlib
@@ -18,37 +19,51 @@ from gpt2np.engine.task import FLOPS
 from gpt2np.engine.workers import Arrays, Task
 from gpt2np.model.gpt2 import GPT2
 
-FALLING = 0.6  # the share of the steps over which the size falls
-SPREAD = 2.0  # the factor by which prompts' sizes then differ from it; one size for all overfits dev
-RAMP_END = 2.0  # a weight is 1 at this score above the ramp's middle, and 0 as far below
-SUREST = 8.0  # scores stay within this of the middle, so that an edge can still change sides
-RATE, NESTED_RATE = 0.25, 0.12
-MOMENTUM, SQUARES_MOMENTUM, ERRORS_MOMENTUM = 0.5, 0.99, 0.9
+MOMENTUM, SQUARES_MOMENTUM = 0.5, 0.99  # Adam's
+RECENT_PROMPTS = 120  # whose errors say what error is usual at a size
+SIMILAR_SIZE = 0.3  # in logs: the spread of the sizes whose errors are averaged for that
+
+# For a ranking. Its ramp is narrow, since a circuit with many edges at part weight is little like the
+# circuit that has each edge whole or not at all. The ramp and the rate fall from a first value to a last.
+RANKING_RAMPS, RANKING_RATES = (0.9, 0.35), (0.2, 0.06)
+
+# For a circuit of one size. Its ramp is wide, and is emptied by rounding.
+CIRCUIT_RAMP, CIRCUIT_RATE = 4.0, 0.9
+FALLING = 0.6  # the share of the steps over which the size falls; the others round
+SPREAD = 2.0  # the factor by which prompts' sizes differ while it falls; one size for all overfits dev
+SUREST = 4 * CIRCUIT_RAMP  # scores stay within this of the ramp's middle, so that an edge can change sides
+
+
+class Stage(NamedTuple):
+    """What one step does."""
+
+    sizes: tuple[float, float]  # the smallest circuit and the largest
+    ramp: float  # a weight is 1 at this score above the ramp's middle, and 0 as far below
+    rate: float
+    share_to_round: float = 0  # of the edges that are still on the ramp
+
+    def size_of_each(self, prompts: int, step: int) -> np.ndarray:
+        """Evenly spread in logs, and shifted at each step, so that every size has its turn."""
+        low, high = self.sizes
+        shares = (np.arange(prompts) + np.random.default_rng(step).random()) / prompts
+        return low * (high / low) ** shares
 
 
 class Schedule(NamedTuple):
     steps: int
-    first_size: int
-    last_size: int
-    nested: bool  # whether the sizes between are trained too, so that one ranking serves them all
+    largest: int
+    smallest: int
+    is_ranking: bool  # whether every size from smallest to largest is wanted, or only the smallest
 
-    def size(self, step: int) -> float:
-        fallen = min(1, step / (FALLING * self.steps))
-        return self.first_size * (self.last_size / self.first_size) ** fallen
-
-    def sizes(self, step: int, prompts: int) -> np.ndarray:
-        """A size for each prompt, and at each step others."""
-        low = high = self.size(step)
-        if self.nested:
-            high = self.first_size
-        elif not self.share_to_round(step):
-            low, high = low / SPREAD, high * SPREAD
-        shares = (np.arange(prompts) + np.random.default_rng(step).random()) / prompts
-        return np.minimum(low * (high / low) ** shares, self.first_size)
-
-    def share_to_round(self, step: int) -> float:
-        """Of the edges that are still on the ramp."""
-        return 1 / (self.steps - step) if step > FALLING * self.steps else 0
+    def stage(self, step: int) -> Stage:
+        done = step / self.steps
+        if self.is_ranking:
+            ramp, rate = (first + done * (last - first) for first, last in (RANKING_RAMPS, RANKING_RATES))
+            return Stage((self.smallest, self.largest), ramp, rate)
+        if done > FALLING:
+            return Stage((self.smallest, self.smallest), CIRCUIT_RAMP, CIRCUIT_RATE, 1 / (self.steps - step))
+        size = self.largest * (self.smallest / self.largest) ** (done / FALLING)
+        return Stage((size / SPREAD, min(size * SPREAD, self.largest)), CIRCUIT_RAMP, CIRCUIT_RATE)
 
 
 class State(NamedTuple):
@@ -56,33 +71,51 @@ class State(NamedTuple):
     rounded: np.ndarray  # 1 for an edge that is in for good, -1 for one that is out, or else 0
     mean: np.ndarray  # Adam's two averages
     squares: np.ndarray
-    errors: np.ndarray  # the objective's, averaged over the last steps
+    recent: np.ndarray  # [prompt, 3]: the size, R and KL of the last prompts that were run
 
     @classmethod
     def first(cls, scores: np.ndarray) -> "State":
         zeros = np.zeros(len(scores))
-        return cls(scores, zeros, zeros, zeros, np.ones(2))
+        return cls(scores, zeros, zeros, zeros, np.empty((0, 3)))
+
+    def remembering(self, sizes: np.ndarray, errors: np.ndarray) -> "State":
+        return self._replace(recent=np.vstack([self.recent, np.c_[sizes, errors]])[-RECENT_PROMPTS:])
+
+    def usual_errors(self, sizes: np.ndarray) -> np.ndarray:
+        """[size, 2]: the recent R and KL near each size. Against these, all sizes count alike."""
+        distances = (np.log(sizes[:, None] / self.recent[:, 0]) / SIMILAR_SIZE) ** 2 / 2
+        weights = np.exp(distances.min(axis=1, keepdims=True) - distances)
+        return weights @ self.recent[:, 1:] / weights.sum(axis=1, keepdims=True)
 
 
-def ramp(above: np.ndarray) -> np.ndarray:
-    return np.clip(0.5 + above / (2 * RAMP_END), 0, 1)
+def weights_at(scores: np.ndarray, sizes: np.ndarray, ramp: float) -> np.ndarray:
+    """[size, edge]: each edge's weight, on the ramp that makes the weights add up to each size."""
+    return np.clip(0.5 + (scores - middles(scores, sizes, ramp)[:, None]) / (2 * ramp), 0, 1)
 
 
-def above_middle(scores: np.ndarray, size: float) -> np.ndarray:
-    """The scores less the middle of the ramp whose weights add up to `size`."""
-    low, high = scores.min() - RAMP_END, scores.max() + RAMP_END
-    for _ in range(30):
-        middle = (low + high) / 2
-        low, high = (middle, high) if ramp(scores - middle).sum() > size else (low, middle)
-    return scores - middle
+def middles(scores: np.ndarray, sizes: np.ndarray, ramp: float) -> np.ndarray:
+    """[size]: the score at the middle of that ramp.
+
+    As the middle moves down, the sum of the weights grows in a straight line, which bends only where an edge
+    comes onto the ramp or leaves it.
+    """
+    bends = np.concatenate([scores + ramp, scores - ramp])
+    order = np.argsort(-bends, kind="stable")
+    on_ramp = np.cumsum(np.where(order < len(scores), 1, -1))
+    gained = on_ramp[:-1] * -np.diff(bends[order]) / (2 * ramp)
+    return np.interp(sizes, np.cumsum(np.r_[0, gained]), bends[order])
 
 
-def round_some(state: State, size: float, share: float) -> State:
-    """Those with the steepest slopes go first, since they leave the most for the others to make up."""
-    scores = np.clip(above_middle(state.scores, size), -SUREST, SUREST)
-    undecided = np.flatnonzero((np.abs(scores) < RAMP_END) & (state.rounded == 0))
+def round_some(state: State, stage: Stage) -> State:
+    """Some strong edges fit best at half weight, so rounding all edges at once can double the error.
+
+    Edges with the steepest slopes go first, since they leave the most for the others to make up.
+    """
+    (middle,) = middles(state.scores, np.array(stage.sizes[:1]), stage.ramp)
+    scores = np.clip(state.scores - middle, -SUREST, SUREST)
+    undecided = np.flatnonzero((np.abs(scores) < stage.ramp) & (state.rounded == 0))
     steepest = undecided[np.argsort(-state.squares[undecided], kind="stable")]
-    chosen = steepest[: math.ceil(share * len(undecided))]
+    chosen = steepest[: math.ceil(stage.share_to_round * len(undecided))]
     rounded = state.rounded.copy()
     rounded[chosen] = np.where(scores[chosen] > 0, 1, -1)
     return state._replace(scores=np.where(rounded != 0, SUREST * rounded, scores), rounded=rounded)
@@ -91,7 +124,7 @@ def round_some(state: State, size: float, share: float) -> State:
 def _adam(state: State, gradient: np.ndarray, step: int, rate: float) -> State:
     mean = MOMENTUM * state.mean + (1 - MOMENTUM) * gradient
     squares = SQUARES_MOMENTUM * state.squares + (1 - SQUARES_MOMENTUM) * gradient**2
-    spread = np.sqrt(squares / (1 - SQUARES_MOMENTUM ** (step + 1))) + 1e-8
+    spread = np.sqrt(squares / (1 - SQUARES_MOMENTUM ** (step + 1))) + 1e-12
     scores = state.scores - rate * mean / (1 - MOMENTUM ** (step + 1)) / spread
     return state._replace(scores=scores, mean=mean, squares=squares)
 
@@ -117,20 +150,21 @@ class Lessons(Task):
         return state._asdict() | {FLOPS: np.array([self.objective.flops - flops_before], np.float64)}
 
     def _step(self, model: GPT2, state: State, step: int, samples: list[int]) -> State:
-        schedule = self.schedule
-        if not schedule.nested:
-            state = round_some(state, schedule.size(step), schedule.share_to_round(step))
-        above = np.array([above_middle(state.scores, size) for size in schedule.sizes(step, len(samples))])
-        weights, on_ramp = ramp(above), np.abs(above) < RAMP_END  # [prompt, edge]
-
-        usual = state.errors
-        if step == 0:  # there is no average yet
-            usual, _ = self.objective.at(model, samples, self.candidates, weights, usual)
-        errors, slopes = self.objective.at(model, samples, self.candidates, weights, usual)
-        state = state._replace(errors=ERRORS_MOMENTUM * usual + (1 - ERRORS_MOMENTUM) * errors)
+        stage = self.schedule.stage(step)
+        if stage.share_to_round:
+            state = round_some(state, stage)
+        sizes = stage.size_of_each(len(samples), step)
+        weights = weights_at(state.scores, sizes, stage.ramp)  # [prompt, edge]
+        if step == 0:  # no errors are known yet
+            errors, _ = self.objective.at(model, samples, self.candidates, weights, np.ones((len(sizes), 2)))
+            state = state.remembering(sizes, errors)
+        errors, slopes = self.objective.at(
+            model, samples, self.candidates, weights, state.usual_errors(sizes)
+        )
 
         # The size is fixed, so an edge comes in only at the cost of those on the ramp.
+        on_ramp = (weights > 0) & (weights < 1)
         slopes = slopes - np.average(slopes, axis=1, weights=on_ramp + 1e-12, keepdims=True)
-        if schedule.nested:  # an edge is moved by the sizes at which it is in doubt
-            slopes = slopes * (on_ramp + 1e-3)
-        return _adam(state, slopes.mean(axis=0), step, NESTED_RATE if schedule.nested else RATE)
+        if self.schedule.is_ranking:  # an edge's rank matters only to the sizes that are near that rank
+            slopes = slopes * on_ramp
+        return _adam(state.remembering(sizes, errors), slopes.mean(axis=0), step, stage.rate)

@@ -15,7 +15,7 @@ from gpt2np.engine.readout.columns import Readout
 from gpt2np.metrics import METRICS
 from gpt2np.running.progress import Progress
 from gpt2np.searches import learning as edge_learning
-from gpt2np.searches.optimiser import Lessons, Schedule, State, above_middle, ramp, round_some
+from gpt2np.searches.optimiser import CIRCUIT_RAMP, Lessons, Schedule, Stage, State, round_some, weights_at
 from tests.engine.test_edge_passes import (
     EVERY,
     GRAPH,
@@ -54,8 +54,8 @@ def test_the_objectives_slopes_match_finite_differences(tiny, position, share):
     def mean_errors(weights):
         return np.mean([errors(*each) for each in zip(chosen, weights, strict=True)], axis=0)
 
-    found, slopes = Objective(job).at(tiny, [2, 0], edges, weights, usual=mean_errors(weights))
-    assert_allclose(found, mean_errors(weights), rtol=1e-3)
+    found, slopes = Objective(job).at(tiny, [2, 0], edges, weights, np.tile(mean_errors(weights), (2, 1)))
+    assert_allclose(found, [errors(*each) for each in zip(chosen, weights, strict=True)], rtol=1e-3)
     for prompt in range(2):
         step = np.zeros_like(weights)
         step[prompt] = 1e-5 * np.random.default_rng(1).standard_normal(len(edges))
@@ -63,12 +63,14 @@ def test_the_objectives_slopes_match_finite_differences(tiny, position, share):
         assert_allclose((slopes * step).sum(axis=1).mean(), change / 2, rtol=1e-3)
 
 
-def test_prompts_too_long_for_one_pass_get_the_same_slopes_in_several(tiny, monkeypatch):
-    edges = random_edges(3, 0.5, [None])
-    weights = np.random.default_rng(0).random((3, len(edges)))
-    together = Objective(EMPTY_JOB).at(tiny, [2, 0, 1], edges, weights, np.ones(2))
-    monkeypatch.setattr(objective, "PASS_BYTES", 1)
-    apart = Objective(EMPTY_JOB).at(tiny, [2, 0, 1], edges, weights, np.ones(2))
+@pytest.mark.parametrize("limit", ["PASS_BYTES", "PASS_PROMPTS"])
+def test_prompts_get_the_same_slopes_in_several_passes_on_several_threads(tiny, monkeypatch, limit):
+    edges, rng = random_edges(3, 0.5, [None]), np.random.default_rng(0)
+    weights, usual = rng.random((3, len(edges))), 1 + rng.random((3, 2))
+    together = Objective(EMPTY_JOB).at(tiny, [2, 0, 1], edges, weights, usual)
+    monkeypatch.setattr(objective, limit, 2)
+    monkeypatch.setattr(objective, "threads_at_hand", lambda: 2)
+    apart = Objective(EMPTY_JOB).at(tiny, [2, 0, 1], edges, weights, usual)
     for one, several in zip(together, apart, strict=True):
         assert_allclose(several, one, atol=1e-4)
 
@@ -78,52 +80,68 @@ def test_an_edge_at_zero_has_its_slope_where_its_sender_is_otherwise_read_only_a
     edges = parse_edge_scope(" ".join(names), tiny.config).edges
     at_zero = np.array([[name == names[-1] for name in edges.names()]])
     (_, zero), (_, nearly) = (
-        Objective(EMPTY_JOB).at(tiny, [0], edges, np.where(at_zero, w, 1.0), np.array([1, KL_WEIGHT]))
+        Objective(EMPTY_JOB).at(tiny, [0], edges, np.where(at_zero, w, 1.0), np.array([[1, KL_WEIGHT]]))
         for w in (0, 1e-6)
     )
     assert abs(nearly[at_zero]) > 1e-4
     assert_allclose(zero, nearly, atol=1e-6)
 
 
-@given(st.lists(st.floats(-20, 20), min_size=1, max_size=60), st.floats(0, 1))
-def test_the_weights_add_up_to_the_size(scores, share):
-    size = share * len(scores)
-    assert ramp(above_middle(np.array(scores), size)).sum() == pytest.approx(size, abs=1e-4)
+@given(st.lists(st.floats(-20, 20), min_size=1, max_size=60), st.floats(0, 1), st.floats(0.1, 4))
+def test_the_weights_add_up_to_each_size(scores, share, ramp):
+    sizes = len(scores) * np.array([share, share / 2, 1])
+    assert_allclose(weights_at(np.array(scores), sizes, ramp).sum(axis=1), sizes, atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    ("nested", "step", "low", "high"),
+    ("is_ranking", "step", "low", "high"),
     [(False, 0, 800, 1600), (False, 30, 200, 800), (False, 61, 100, 100), (True, 61, 100, 1600)],
 )
-def test_prompts_take_sizes_around_the_falling_one_until_rounding_begins(nested, step, low, high):
-    sizes = Schedule(steps=100, first_size=1600, last_size=100, nested=nested).sizes(step, prompts=1000)
+def test_prompts_take_sizes_around_the_falling_one_until_rounding_begins(is_ranking, step, low, high):
+    schedule = Schedule(steps=100, largest=1600, smallest=100, is_ranking=is_ranking)
+    sizes = schedule.stage(step).size_of_each(1000, step)
     assert_allclose([sizes.min(), sizes.max()], [low, high], rtol=0.01)
 
 
+def test_a_large_circuits_error_is_set_against_those_of_large_circuits():
+    sizes, errors = np.array([25, 25, 6400]), np.array([[7, 3], [9, 5], [0.1, 0.01]])
+    usual = State.first(np.zeros(1)).remembering(sizes, errors).usual_errors(np.array([20, 5000, 1e9]))
+    assert_allclose(usual, [[8, 4], [0.1, 0.01], [0.1, 0.01]])
+
+
 def test_the_steepest_edges_on_the_ramp_are_rounded_first_and_stay_so():
+    def weights(state):
+        return weights_at(state.scores, np.array([3]), ramp=2)[0]
+
     state = State.first(np.array([6, 1, 0.5, -0.5, -1, -6]))._replace(squares=np.array([9, 1, 4, 3, 2, 9]))
-    state = round_some(state, size=3, share=0.5)
-    assert_allclose(ramp(state.scores), [1, 0.75, 1, 0, 0.25, 0], atol=1e-6)
-    state = round_some(state._replace(scores=np.array([6, 1, -3, 3, -1, -6])), size=3, share=1)
-    assert ramp(state.scores).tolist() == [1, 1, 1, 0, 0, 0]
+    state = round_some(state, Stage((3, 3), ramp=2, rate=0, share_to_round=0.5))
+    assert_allclose(weights(state), [1, 0.75, 1, 0, 0.25, 0], atol=1e-6)
+    state = round_some(state._replace(scores=np.array([6, 1, -3, 3, -1, -6])), Stage((3, 3), 2, 0, 1))
+    assert weights(state).tolist() == [1, 1, 1, 0, 0, 0]
 
 
 def test_learning_ends_with_every_weight_rounded(tiny):
     scores = np.random.default_rng(0).normal(size=len(EVERY))
-    schedule = Schedule(steps=20, first_size=100, last_size=25, nested=False)
+    schedule = Schedule(steps=20, largest=100, smallest=25, is_ranking=False)
     batches = {step: [step % len(PROMPTS)] for step in range(schedule.steps)}
     learned = Lessons(Objective(EMPTY_JOB), EVERY, schedule, batches, State.first(scores)).run(tiny)
-    weights = ramp(learned["scores"])
+    weights = weights_at(learned["scores"], np.array([25]), CIRCUIT_RAMP)
     assert np.minimum(weights, 1 - weights).max() < 0.1  # the last step may move one a little
+
+
+def test_the_moments_of_the_estimates_are_those_of_each_prompts(tiny, prompts):
+    scorer = Scorer(tiny, prompts)
+    each = scorer.estimate(EVERY, "resample", 2)
+    mean, rms = scorer.estimate_moments(EVERY, "resample", 2)
+    assert_allclose([mean, rms], [each.mean(axis=1), np.sqrt((each**2).mean(axis=1))], atol=1e-6)
 
 
 @pytest.mark.parametrize(("size", "donor_bytes"), [(25, 2**20), (None, 2**20), (25, 20_000)])
 def test_learned_edges_beat_the_estimates_that_they_start_from(tiny, prompts, monkeypatch, size, donor_bytes):
-    monkeypatch.setattr(edge_learning, "STEPS", 40)
     monkeypatch.setattr(edge_learning, "DONOR_BYTES", donor_bytes)
     scorer = Scorer(tiny, prompts)
-    estimates = scorer.mean_estimate(EVERY, "resample", 5)
-    learned = edge_learning.learn_ranking(scorer, EVERY, "resample", estimates, size, 0, Progress(False))
+    estimates, strengths = scorer.estimate_moments(EVERY, "resample", 5)
+    learned = edge_learning.learn_ranking(scorer, EVERY, "resample", strengths, size, 0, Progress(False))
     circuits = [EVERY.take(np.argsort(-np.abs(scores))[:25]) for scores in (learned, estimates)]
     scores = scorer.score([CLEAN, *(kept(each, EVERY, "resample") for each in circuits)], also=["kl"])
     (ours, theirs), kl = (

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpt2np.circuits.edges import Edges
+from gpt2np.cores import blas, map_over_cores
 from gpt2np.engine.donors import unedited_final
 from gpt2np.engine.edges.passes import is_sparse, kept_edges
 from gpt2np.engine.edges.task import EdgeTask, edge_donors, source_of
@@ -14,13 +15,18 @@ from gpt2np.engine.edges.trace import EdgeTrace
 from gpt2np.engine.gradients.differentiate import Differentiation, tape_bytes
 from gpt2np.engine.gradients.edge_slopes import edge_slopes, sender_changes
 from gpt2np.engine.readout.scores import PassScores
-from gpt2np.engine.slots import Classes, Lanes, Slots, slot_count
-from gpt2np.model.chunks import split_evenly
+from gpt2np.engine.slots import Classes, Lanes, Slots
 from gpt2np.model.gpt2 import GPT2
 
 KL_WEIGHT = 3.0
 PASS_BYTES = 600 * 2**20  # if every head were live at every token, which is seldom so
+PASS_PROMPTS = 12  # so that a step has a pass for each of two threads, even if its prompts are short
 LEAST_ERROR = 1e-6  # below this is rounding
+
+
+def threads_at_hand() -> int:
+    """The threads that the workers left to this task's matrix products. Whole passes use them better."""
+    return min((library["num_threads"] for library in blas().info()), default=1)
 
 
 class Objective:
@@ -43,27 +49,39 @@ class Objective:
         slots = Slots(self.job.prompts)
         self.donors = edge_donors(self.job, model, slots, source_of(self.empty))
         self.unedited = unedited_final(model, slots, self.job.readout.slots_read(slots))
+        self.own_tokens = np.bincount(slots.prompt_of, self.donors.matters) + 1
         self.model = model
 
     def at(
         self, model: GPT2, samples: Sequence[int], edges: Edges, weights: np.ndarray, usual: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """These prompts' R and KL, and the slopes [prompt, edge] at `weights`. The other edges are dropped.
+        """Each prompt's two errors [prompt, 2], and its slopes [prompt, edge] at `weights` [prompt, edge].
 
-        The slopes of the logs are taken at the `usual` R and KL, to which a few prompts are a poor guide.
+        Edges other than `edges` are dropped. A log's slope is one over the mean error, to which a few prompts
+        are a poor guide, so the caller gives each prompt's `usual` R and KL, as [prompt, 2].
         """
         if self.model is not model:
             self._prepare(model)
-        lengths = [slot_count(self.job.prompts[sample]) for sample in samples]
+        own_tokens = self.own_tokens[list(samples)]
         token_bytes = tape_bytes(model.config) + 4 * 4 * model.config.d_model * edges.graph.n_senders
-        runs = split_evenly(lengths, math.ceil(sum(lengths) * token_bytes / PASS_BYTES))
-        passes = [self._pass(model, samples[run], edges, weights[run], usual) for run in runs]
-        errors, slopes = (np.concatenate(parts) for parts in zip(*passes, strict=True))
-        return np.maximum(errors.mean(axis=0), LEAST_ERROR), slopes
+        count = max(
+            math.ceil(own_tokens.sum() * token_bytes / PASS_BYTES), math.ceil(len(samples) / PASS_PROMPTS)
+        )
+        # Prompts are dealt out in turn, so that each pass gets large circuits and small ones.
+        dealt = [np.arange(first, len(samples), count) for first in range(min(count, len(samples)))]
+
+        def one_pass(some: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+            return self._pass(model, [samples[i] for i in some], edges, weights[some], usual[some])
+
+        errors, slopes = np.empty((len(samples), 2)), np.empty(weights.shape, np.float32)
+        for some, found in zip(dealt, map_over_cores(one_pass, dealt, threads_at_hand()), strict=True):
+            errors[some], slopes[some], flops = found
+            self.flops += flops
+        return np.maximum(errors, LEAST_ERROR), slopes
 
     def _pass(
         self, model: GPT2, samples: Sequence[int], edges: Edges, weights: np.ndarray, usual: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, int]:
         donors = self.donors.of(samples)
         slots, lanes = donors.slots, Lanes(donors.slots, [False])
         classes = slots.classes([*self.empty.edits[0].positions, *edges.positions])
@@ -75,7 +93,6 @@ class Objective:
         traced = EdgeTrace(donors, lanes, run.cells, kept, mask, from_empty, for_gradients=True)
         unedited = self.unedited.of(self.donors.slots.of(samples))
         run.forward(traced.last, {*traced.senders, *traced.receivers}, traced.senders, unedited=unedited)
-        self.flops += run.flops
 
         live = {stop.place: run.table(stop, stop.place) for stop in traced.senders}
         changes = sender_changes(
@@ -83,7 +100,7 @@ class Objective:
         )
         model_D, D = self.job.readout.metric.value(run.scores.columns)
         errors = np.column_stack([np.abs(D - model_D), run.scores.columns["kl"][1]])
-        return errors, edge_slopes(traced, run, changes, edges, _by_column(run.scores, usual)).T
+        return errors, edge_slopes(traced, run, changes, edges, _by_column(run.scores, usual)).T, run.flops
 
     def _kept(self, edges: Edges, weights: np.ndarray, classes: Classes) -> np.ndarray:
         """[mask, sender, receiver]: every edge's weight, with a mask for each prompt and class."""
@@ -99,7 +116,7 @@ class Objective:
 
 def _by_column(scores: PassScores, usual: np.ndarray) -> dict[str, np.ndarray]:
     """The objective's derivative by each column. The first pass is the model's."""
-    R, kl = usual
+    R, kl = usual.T
     D = scores.readout.metric.value(scores.columns)
     by_D = np.sign(D - D[0]) / R
     slopes = {name: slope * by_D for name, slope in scores.metric_slopes().items()}
