@@ -114,7 +114,7 @@ def d_tanh_gelu(gradient: Any, hidden: Any, out: Any) -> None:
             out[row, i] = f32(0) if x < f32(-7) else gradient[row, i] * slope
 
 
-@numba.njit(error_model="numpy", fastmath={"contract"})
+@numba.njit(inline="always")  # it is too long for the compiler to inline, and a call would not vectorise
 def _normal_below(x: Any) -> Any:
     """The standard normal's distribution function, by the erfc of Numerical Recipes (relative error 1e-7)."""
     z = abs(x) * f32(0.7071067812)
