@@ -2,210 +2,121 @@
 
 import json
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from string import ascii_uppercase
 
-import numpy as np
-
-from gpt2np.audits.idle import idle_edges, idle_nodes
-from gpt2np.audits.others import Compared, name_others, shared_scope
 from gpt2np.checkpoint.config import Config
-from gpt2np.circuits.circuit import Circuit, EdgeCircuit, require_edges_in_scope, require_in_scope
-from gpt2np.circuits.edge_text import (
-    EDGES_FILE,
-    LONGEST_SCOPE_NAME,
-    EdgeScope,
-    listed_scope,
-    parse_edge_scope,
-)
+from gpt2np.circuits.circuit import Circuit, EdgeCircuit
 from gpt2np.circuits.edges import Edge, Edges
 from gpt2np.circuits.made import Made
-from gpt2np.circuits.nodes import Node, Scope, parse_scope, require_in_model
-from gpt2np.circuits.packing import pack
-from gpt2np.circuits.random_edges import nodes_of
+from gpt2np.circuits.nodes import Node, words_of
+from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import CircuitSource, read_circuit, read_circuits
-from gpt2np.engine.scorer import Scorer
-from gpt2np.engine.slots import Slots
 from gpt2np.errors import InputError
+from gpt2np.parts.kinds import as_members, members_of
+from gpt2np.parts.members import AnyCircuit, AnyScope, Members
 from gpt2np.prompts.prompt import Prompt
 from gpt2np.run_files import run_info, verified_run
-from gpt2np.running.members import EdgeMembers, Members, NodeMembers, Subset
-from gpt2np.running.passes import Parts, Passes, Trial
-from gpt2np.running.random_circuits import EdgeRivals, Rivals
-from gpt2np.runs.summary import EdgeClass, EdgeSummary, Figures, edge_scope_record, scope_record
 
-MOST_WEIGHTS = 1000
+NAMES = ascii_uppercase[1:8]  # the claim is A. A chart has eight colours
+
+WHOLE = Circuit, EdgeCircuit, Edges, Ranking, os.PathLike  # each is a circuit, and never a member of one
+
+Compared = CircuitSource | Sequence[CircuitSource] | None
 
 
-class Claim(ABC):
-    circuit: Circuit | EdgeCircuit
-    others: Mapping[str, Circuit | EdgeCircuit]
-    scopes: Sequence[Scope | EdgeScope]
-    members: Members
-    members_patched: int  # by minimality, unless --members says otherwise
-    scope: str  # the first, spelt out
+def _name_others(circuit: CircuitSource, compare: Compared) -> dict[str, CircuitSource]:
+    """A list of words is one circuit's nodes, so other circuits come in `compare`: one, or a list."""
+    if isinstance(circuit, list | tuple) and any(isinstance(each, WHOLE) for each in circuit):
+        raise InputError("give one circuit, and any others as compare=[...]")
+    others: list = []
+    if isinstance(compare, list | tuple):
+        others += compare
+    elif compare is not None:
+        others.append(compare)
+    if len(others) > len(NAMES):
+        raise InputError(f"an audit compares at most {len(NAMES) + 1} circuits")
+    return dict(zip(NAMES, others, strict=False))
+
+
+def _shared_scope(circuits: Sequence[AnyCircuit]) -> str:
+    """Circuits can be compared only where the same things are replaced around each."""
+    stated = list(dict.fromkeys(circuit.made.scope for circuit in circuits if circuit.made.scope))
+    if len(stated) > 1:
+        raise InputError(f"the circuits bring different scopes, {' and '.join(stated)}; choose with --scope")
+    words = (word for circuit in circuits for word in words_of(circuit.scope))
+    return stated[0] if stated else ",".join(dict.fromkeys(words))
+
+
+def read_scope(text: str, members: Members, config: Config) -> AnyScope:
+    """A scope of these members' kind, or a file that lists one."""
+    try:
+        return members.parse_scope(text, config)
+    except InputError:
+        if not os.path.isfile(os.path.expanduser(text)):
+            raise
+    listed = members_of(read_circuit(text, config))
+    return members.parse_scope(listed.spell(listed.everything), config)
+
+
+class Claim:
+    def __init__(
+        self,
+        circuit: CircuitSource,
+        compare: Compared,
+        scopes: Iterable[str],
+        top: int | None,
+        config: Config,
+    ) -> None:
+        sources = _name_others(circuit, compare)
+        circuits = read_circuits([circuit, *sources.values()], config, top)
+        if not all(each.parts for each in circuits):
+            raise InputError("the circuit has no nodes or edges")
+        if len(set(map(type, circuits))) > 1:
+            raise InputError("a circuit of nodes and one of edges have no scope in common; audit them apart")
+        self.each = self.members, *others = [members_of(each) for each in circuits]
+        self.others = dict(zip(sources, others, strict=True))
+        for members in self.each:
+            members.require_in_model(config)
+        texts = list(scopes) or [_shared_scope(circuits)]
+        distinct = list(dict.fromkeys(read_scope(text, self.members, config) for text in texts))
+        self.scope = distinct[0].name  # spelt out
+        self._scope_files: dict[str, str] = {}
+        self.scopes = [self._with_short_name(scope) for scope in distinct]
+
+    def _with_short_name(self, scope: AnyScope) -> AnyScope:
+        """A scope's name is in every row, so a long one goes by the name of a file that holds it."""
+        if len(scope.name) <= self.members.longest_scope_name:
+            return scope
+        number = f"-{len(self._scope_files) + 1}" if self._scope_files else ""
+        name = f"{self.members.noun}s{number}.txt"
+        self._scope_files[name] = str(as_members(scope.parts).circuit)
+        return scope._replace(name=name)
 
     @property
     def made(self) -> list[Made]:
-        return [each.made for each in (self.circuit, *self.others.values())]
+        return [members.circuit.made for members in self.each]
 
-    def record(self, made: Made) -> None:
-        """The saved circuits carry the facts of this audit."""
-        self.circuit = replace(self.circuit, made=made)
-        self.others = {name: replace(each, made=made) for name, each in self.others.items()}
+    def saved(self, made: Made) -> dict[str, str]:
+        """The text of each file that the recorded command names. The circuits carry this audit's facts."""
+        circuits = {"circuit.txt": self.members} | {
+            f"circuit-{name}.txt": its for name, its in self.others.items()
+        }
+        return {
+            name: str(replace(its.circuit, made=made)) for name, its in circuits.items()
+        } | self._scope_files
 
-    @property
-    def files(self) -> dict[str, str]:
-        """Those that the recorded command names."""
-        others = {f"circuit-{name}.txt": str(other) for name, other in self.others.items()}
-        return {"circuit.txt": str(self.circuit)} | others
-
-    @abstractmethod
     def named(self) -> Iterable[Node | Edge]:
         """Everything in the circuits and scopes. Each prompt must have their positions."""
-
-    @abstractmethod
-    def require_in_scopes(self, prompts: Sequence[Prompt]) -> None: ...
-
-    @abstractmethod
-    def idle(self, trial: Trial, scorer: Scorer) -> Subset:
-        """The members that can have no effect."""
-
-    @abstractmethod
-    def rivals(self, prompts: Sequence[Prompt]) -> Rivals | EdgeRivals: ...
-
-    @abstractmethod
-    def figures(self, passes: Passes, rivals: Mapping[str, Parts]) -> Figures:
-        """The scopes, and what the names in the rows stand for."""
-
-
-class NodeClaim(Claim):
-    circuit: Circuit
-    others: dict[str, Circuit]
-    scopes: list[Scope]
-    members_patched = 100
-
-    def __init__(
-        self, circuit: Circuit, others: dict[str, Circuit], scopes: list[str], config: Config
-    ) -> None:
-        self.config = config
-        self.nodes = tuple(node for each in (circuit, *others.values()) for node in each.nodes)
-        require_in_model(self.nodes, config)
-        self.scopes = list(dict.fromkeys(parse_scope(text, config) for text in scopes))
-        self.circuit, self.others, self.scope = circuit, others, self.scopes[0].name
-        self.members = NodeMembers(circuit)
-
-    def named(self) -> Iterable[Node]:
-        return chain(self.nodes, *(scope.nodes for scope in self.scopes))
+        return chain(*(members.parts for members in self.each), *(scope.parts for scope in self.scopes))
 
     def require_in_scopes(self, prompts: Sequence[Prompt]) -> None:
         for scope in self.scopes:
-            require_in_scope(self.nodes, scope, prompts)
-
-    def idle(self, trial: Trial, scorer: Scorer) -> Subset:
-        assert isinstance(trial.scope, Scope)
-        slots = Slots(scorer.prompts)
-        scored = np.arange(len(slots)) >= slots.ends[slots.prompt_of]
-        if scorer.metric.column == "loss":
-            scored = ~scored
-        heads = parse_scope("heads", self.config).nodes
-        found = idle_nodes(self.circuit.nodes, trial.scope.nodes, trial.replace, slots, scored, heads)
-        return frozenset(np.flatnonzero(found).tolist())
-
-    def rivals(self, prompts: Sequence[Prompt]) -> Rivals:
-        return Rivals(self.circuit.nodes, self.scopes, prompts)
-
-    def figures(self, passes: Passes, rivals: Mapping[str, Parts]) -> Figures:
-        figures: Figures = {"scopes": [scope_record(scope, self.config) for scope in self.scopes]}
-        if circuits := {**rivals, **{name: other.nodes for name, other in self.others.items()}}:
-            figures["circuits"] = {name: " ".join(map(str, nodes)) for name, nodes in circuits.items()}
-        return figures
-
-
-class EdgeClaim(Claim):
-    circuit: EdgeCircuit
-    others: dict[str, EdgeCircuit]
-    scopes: list[EdgeScope]
-    members: EdgeMembers
-    members_patched = 6
-
-    def __init__(
-        self, circuit: EdgeCircuit, others: dict[str, EdgeCircuit], scopes: list[str], config: Config
-    ) -> None:
-        distinct = list(dict.fromkeys(_edge_scope(text, config) for text in scopes))
-        self.circuit, self.others, self.scope = circuit, others, distinct[0].name
-        self.members = EdgeMembers(circuit)
-        # A scope's name is in every row, so a long one goes by the name of a file that holds it.
-        self.scopes = []
-        self._scope_files: dict[str, str] = {}
-        for scope in distinct:
-            if len(scope.name) > LONGEST_SCOPE_NAME:
-                name = f"edges-{len(self._scope_files) + 1}.txt" if self._scope_files else EDGES_FILE
-                self._scope_files[name] = str(EdgeCircuit(scope.edges))
-                scope = scope._replace(name=name)
-            self.scopes.append(scope)
-
-    @property
-    def files(self) -> dict[str, str]:
-        return super().files | self._scope_files
-
-    def named(self) -> Iterable[Edge]:
-        return chain(
-            *(each.edges for each in (self.circuit, *self.others.values())),
-            *(each.edges for each in self.scopes),
-        )
-
-    def require_in_scopes(self, prompts: Sequence[Prompt]) -> None:
-        for scope in self.scopes:
-            for circuit in (self.circuit, *self.others.values()):
-                require_edges_in_scope(circuit.edges, scope, prompts)
-
-    def idle(self, trial: Trial, scorer: Scorer) -> Subset:
-        assert isinstance(trial.scope, EdgeScope)
-        found = idle_edges(self.circuit.edges, trial.scope.edges, trial.replace, Slots(scorer.prompts))
-        return frozenset(np.flatnonzero(found).tolist())
-
-    def rivals(self, prompts: Sequence[Prompt]) -> EdgeRivals:
-        return EdgeRivals(self.circuit.edges, self.scopes)
-
-    def figures(self, passes: Passes, rivals: Mapping[str, Parts]) -> Figures:
-        classes: list[EdgeClass] = [
-            {"name": name, "knockout": self.members.name(subset), "size": len(subset)}
-            for name, subset in self.members.classes.items()
-        ]
-        sets = self.members.sets(label.knockout for label in passes.conditions)
-        sets |= self.members.sets(each["knockout"] for each in classes)
-        sets |= {name: edges for name, edges in rivals.items() if isinstance(edges, Edges)}
-        sets |= {name: other.edges for name, other in self.others.items()}
-        return {
-            "scopes": [edge_scope_record(scope) for scope in self.scopes],
-            "classes": classes,
-            "edge_sets": {name: pack(edges) for name, edges in sets.items()},
-        }
-
-
-def _edge_scope(text: str, config: Config) -> EdgeScope:
-    """A scope, or a file that lists edges."""
-    if os.path.isfile(os.path.expanduser(text)) and text.partition("@")[0].lower() != "edges":
-        listed = read_circuit(text, config)
-        if isinstance(listed, EdgeCircuit):
-            return listed_scope(listed.edges)
-    return parse_edge_scope(text, config)
-
-
-def edge_summary(edges: Edges, effects: np.ndarray) -> EdgeSummary:
-    """`effects` are estimates, in the order of `edges`. They set only the widths of the picture."""
-    sizes, names = np.abs(effects), edges.names()
-    strongest = [int(i) for i in np.argsort(-sizes, kind="stable")[:MOST_WEIGHTS] if sizes[i]]
-    return {
-        "count": len(edges),
-        "connected": len(edges.connected()),
-        "nodes": len(nodes_of(edges)),
-        "estimated_weights": {names[i]: float(f"{sizes[i] / sizes.max():.2g}") for i in strongest},
-    }
+            for members in self.each:
+                members.require_in_scope(scope, prompts)
 
 
 def prompts_that_chose(circuit: CircuitSource, prompts: Sequence[Prompt]) -> int:
@@ -222,25 +133,3 @@ def prompts_that_chose(circuit: CircuitSource, prompts: Sequence[Prompt]) -> int
     records = map(json.loads, (folder / "prompts.jsonl").read_bytes().splitlines())
     chose = {each["prompt"] for each in records if info["kind"] == "sweep" or each["split"] == "dev"}
     return sum(prompt.text in chose for prompt in prompts)
-
-
-def read_claim(
-    circuit: CircuitSource,
-    compare: Compared,
-    scope: str | Iterable[str] | None,
-    top: int | None,
-    config: Config,
-) -> Claim:
-    sources = name_others(circuit, compare)
-    circuits = read_circuits([circuit, *sources.values()], config, top)
-    if not all(each.parts for each in circuits):
-        raise InputError("the circuit has no nodes or edges")
-    of_nodes = [each for each in circuits if isinstance(each, Circuit)]
-    of_edges = [each for each in circuits if isinstance(each, EdgeCircuit)]
-    if of_nodes and of_edges:
-        raise InputError("a circuit of nodes and one of edges have no scope in common; audit them apart")
-    scopes = [scope] if isinstance(scope, str) else list(() if scope is None else scope)
-    scopes = scopes or [shared_scope(circuits)]
-    if of_edges:
-        return EdgeClaim(of_edges[0], dict(zip(sources, of_edges[1:], strict=True)), scopes, config)
-    return NodeClaim(of_nodes[0], dict(zip(sources, of_nodes[1:], strict=True)), scopes, config)

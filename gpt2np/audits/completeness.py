@@ -7,8 +7,8 @@ from typing import NamedTuple
 from gpt2np.audits.gap_search import GapSearch
 from gpt2np.audits.guide import Guide
 from gpt2np.engine.requirements import require_within_limits
+from gpt2np.parts.members import NOTHING, Members, Subset
 from gpt2np.running.groups import Group
-from gpt2np.running.members import NOTHING, Members, Subset
 from gpt2np.running.passes import Named, Passes, Trial
 from gpt2np.runs.summary import Completeness, Gap, Knockout
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpt2np.audits.guide import Guide
 from gpt2np.engine.edits import Condition
-from gpt2np.running.members import Subset
+from gpt2np.parts.members import Subset
 from gpt2np.running.passes import Trial
 
 Systems = Callable[[Subset], tuple[Condition, Condition]]  # the two, under a knockout

@@ -8,7 +8,7 @@ import numpy as np
 from gpt2np.audits.completeness import MOST_FOR_EVERY_SUBSET, every_subset
 from gpt2np.audits.gap_search import GapSearch
 from gpt2np.audits.guide import Guide
-from gpt2np.running.members import NOTHING, Subset
+from gpt2np.parts.members import NOTHING, Subset
 from gpt2np.running.passes import Named, Passes, Trial
 from gpt2np.runs.summary import Minimality
 from gpt2np.runs.units import Units

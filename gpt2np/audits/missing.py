@@ -4,7 +4,7 @@ import numpy as np
 
 from gpt2np.audits.guide import Guide
 from gpt2np.engine.edits import Condition, Edit
-from gpt2np.running.members import Subset
+from gpt2np.parts.members import Subset
 from gpt2np.running.passes import Named, Passes, Trial
 from gpt2np.runs.summary import Missing, MissingPart
 from gpt2np.runs.table import Label

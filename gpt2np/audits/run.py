@@ -3,42 +3,42 @@
 import dataclasses
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate, product
 from typing import cast
 
 import numpy as np
 
-from gpt2np.audits.claims import EdgeClaim, edge_summary, prompts_that_chose, read_claim
+from gpt2np.audits.chance import rank_among
+from gpt2np.audits.claims import Claim, Compared, prompts_that_chose
 from gpt2np.audits.completeness import KnockoutPlan, completeness, pairs, plan_knockouts, search_for_gap
 from gpt2np.audits.guide import Guide
 from gpt2np.audits.minimality import MOST_SEARCHED, MinimalityTest
 from gpt2np.audits.missing import find_missing
-from gpt2np.audits.others import Compared
 from gpt2np.audits.prompt_files import OtherFile, PromptSources, each_source, file_names, file_record
 from gpt2np.circuits.reading import CircuitSource
 from gpt2np.engine.controls import Controls
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
+from gpt2np.parts.members import NOTHING, Parts, Subset
 from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
-from gpt2np.running.faithfulness import faithfulness, residual, systems
+from gpt2np.running.faithfulness import faithfulness, systems
 from gpt2np.running.groups import Group, column_names, make_groups
 from gpt2np.running.inputs import Inputs, read_inputs
-from gpt2np.running.members import NOTHING, EdgeMembers, Subset
-from gpt2np.running.passes import Named, Parts, Passes, Trial
+from gpt2np.running.passes import Named, Passes, Trial
 from gpt2np.running.progress import Progress
-from gpt2np.running.random_circuits import rank_among
 from gpt2np.running.recording import Recording
 from gpt2np.running.spec import Call, Spec, Words, choose, takes
 from gpt2np.runs.data import Record
+from gpt2np.runs.figures import residual
 from gpt2np.runs.folder import KNOCKOUT_FILE, numbered
 from gpt2np.runs.intervals import FILE
-from gpt2np.runs.summary import Control, EdgeSummary, Figures, OtherCircuit
+from gpt2np.runs.summary import Control, Figures, OtherCircuit
 from gpt2np.runs.table import Label
 from gpt2np.runs.thresholds import Thresholds, at_most, default_thresholds, read_thresholds, scale_of
-from gpt2np.runs.units import Units, unit_of
+from gpt2np.runs.units import Units
 from gpt2np.runs.verdict import in_trial, worst_gap
-from gpt2np.show.verdict import knocked_out
 
 TESTS = ("faithfulness", "completeness", "minimality", "random")
 RANDOM_CIRCUITS = 20
@@ -80,12 +80,12 @@ class Audit:
 
     def __init__(self, model: GPT2, spec: AuditSpec, claim_under: str | None = None) -> None:
         self.spec = spec
-        self.claim = claim = read_claim(spec.circuit, spec.compare, spec.scope, spec.top, model.config)
+        self.claim = claim = Claim(spec.circuit, spec.compare, spec.scope or (), spec.top, model.config)
         self.given_thresholds = read_thresholds(spec.threshold)
         self.thresholds = default_thresholds(len(claim.members)) | self.given_thresholds
         self.tests, self.by = choose(spec.tests, TESTS, "test"), column_names(spec.by)
         self._require_usable(spec.budget, spec.members, spec.random_circuits)
-        self.most_members = spec.members or claim.members_patched
+        self.most_members = spec.members or claim.members.most_tested
 
         first, *others = each_source(spec.prompts)
         if others and FILE in self.by:
@@ -100,7 +100,7 @@ class Audit:
             self.tested_under = [claimed]
         else:
             claimed, self.tested_under = claim_under or self.replacements[0], self.replacements
-        claim.record(inputs.made(claim.scope, claimed))
+        self.made = inputs.made(claim.scope, claimed)
         self.paired = inputs.paired
         self.scorer = inputs.scorer(self.progress)
         self.scorer.prepare(self.replacements)
@@ -122,7 +122,7 @@ class Audit:
         self.knockouts = dict.fromkeys(self.tested, self.plan.fixed)
         self.minimality: dict[Trial, MinimalityTest] = {}
 
-        rivals = claim.rivals(inputs.prompts)
+        rivals = claim.members.rivals(claim.scopes, inputs.prompts)
         draws = min(spec.random_circuits, rivals.possible) if "random" in self.tests else 0
         self.n_conditions = self._most_conditions(draws)
         inputs.require_room(self.n_conditions + self.plan.search_budget * len(self.tested))
@@ -225,13 +225,12 @@ class Audit:
             settings=self.settings,
             stages=["passes and controls", "searches", "figures"],
             out=self.spec.out,
-            files=self.claim.files,
+            files=self.claim.saved(self.made),
             other_inputs=[file.inputs for file in self.files],
         )
 
     def run(self, recording: Recording, control_samples: Sequence[int], name_missing: bool = True) -> Result:
-        passes, records = Passes(self.scorer), recording.prompt_records
-        units = Units.of(records, unit_of(records, self.inputs.unit))
+        passes, units = Passes(self.scorer), recording.units
         with recording.stage("passes and controls"):
             self._choose_members()
             known = {condition for trial in self.trials for _, condition in self._systems(trial)}
@@ -244,7 +243,7 @@ class Audit:
         found: Figures = {"controls": controls}
         apart: list[Label] = []
         with recording.stage("searches"):
-            described = self._describe_edges()
+            described = self._describe()
             for trial in self.tested:
                 self._search_for_gap(passes, trial)
                 self._search_for_uses(passes, trial, units)
@@ -257,13 +256,14 @@ class Audit:
             tables = passes.tables("random", self.claim.others, missing=apart)
             scorers = dict.fromkeys([self.scorer, self.guide.scorer])
             others = [file.passes for file in self.files]
-            result = recording.result([*scorers], figures, tables, self.claim.circuit, others)
+            circuit = dataclasses.replace(self.claim.members.circuit, made=self.made)
+            result = recording.result([*scorers], figures, tables, circuit, others)
             self._save_knockout(result)
             return result
 
     def _choose_members(self) -> None:
         for trial in self.tested if "minimality" in self.tests else ():
-            self.minimality[trial] = MinimalityTest(trial, self.claim.idle(trial, self.scorer))
+            self.minimality[trial] = MinimalityTest(trial, trial.idle(self.scorer))
             self.minimality[trial].choose(self.most_members, self.guide, self.rng["minimality"])
 
     def _run_with_controls(self, passes: Passes, samples: Sequence[int]) -> Iterator[Control]:
@@ -276,16 +276,13 @@ class Audit:
             for record in passes.run(wanted, checks):
                 yield cast(Control, {"scope": scope.name} | record)
 
-    def _describe_edges(self) -> dict[str, EdgeSummary]:
+    def _describe(self) -> dict[str, Figures]:
         """By the circuits' names, of which the claim's is empty."""
-        if not isinstance(self.claim, EdgeClaim):
-            return {}
         return {
-            name: edge_summary(
-                circuit.edges,
-                self.guide.on_circuit(Trial(EdgeMembers(circuit), self.claimed.scope, self.claimed.replace)),
+            name: members.described(
+                partial(self.guide.on_circuit, dataclasses.replace(self.claimed, members=members))
             )
-            for name, circuit in {"": self.claim.circuit, **self.claim.others}.items()
+            for name, members in {"": self.claim.members, **self.claim.others}.items()
         }
 
     def _gap(self, passes: Passes, trial: Trial, knockout: Subset) -> np.ndarray:
@@ -336,9 +333,7 @@ class Audit:
         """A searched knockout may be too long to print, so the one that decides is saved as text."""
         for verdict in in_trial(result.summary["verdict"], self.claimed.heading):
             if verdict["test"] == "complete" and verdict["at"] and self.plan.search_budget:
-                result.extras[KNOCKOUT_FILE] = "".join(
-                    f"{name}\n" for name in knocked_out(result, verdict["at"])
-                )
+                result.extras[KNOCKOUT_FILE] = "".join(f"{name}\n" for name in result.members(verdict["at"]))
 
     def _template_groups(self) -> list[Group]:
         """Templated prompts are not independent, so their faithfulness is always given by template too."""
@@ -347,7 +342,7 @@ class Audit:
             return []
         return make_groups(self.inputs.prompts, ["template"])[1:]
 
-    def _figures(self, passes: Passes, described: dict[str, EdgeSummary], files: list[str] | None) -> Figures:
+    def _figures(self, passes: Passes, described: dict[str, Figures], files: list[str] | None) -> Figures:
         members = self.claim.members
         figures: Figures = {
             "whole_circuit": members.name(members.everything),
@@ -369,18 +364,17 @@ class Audit:
             figures["minimality"] = [record for test in self.minimality.values() for record in test.records()]
         if self.rivals:
             figures["random"] = [rank_among(passes, trial, self.rivals) for trial in self.tested]
-        if described:
-            figures["edges"] = described[""]
         for name, other in self.claim.others.items():
             entry: OtherCircuit = {
                 "name": name,
                 "size": len(other.parts),
                 "shared": members.shared(other.parts),
             }
-            if described:
-                entry["edges"] = described[name]
-            figures.setdefault("others", []).append(entry)
-        return self.claim.figures(passes, self.rivals) | figures
+            figures.setdefault("others", []).append(cast(OtherCircuit, {**entry, **described[name]}))
+        knockouts = [label.knockout for label in passes.conditions]
+        circuits = self.rivals | {name: other.parts for name, other in self.claim.others.items()}
+        named = members.figures(self.claim.scopes, knockouts, circuits, self.inputs.model.config)
+        return named | described[""] | figures
 
 
 @takes(AuditSpec)

@@ -28,7 +28,7 @@ from gpt2np.show.faithfulness import (
     worst_sections,
 )
 from gpt2np.show.layout import Block, Section, Table
-from gpt2np.show.verdict import PICKED, class_knockouts, knocked_out, knockout_name, verdict_blocks
+from gpt2np.show.verdict import PICKED, class_knockouts, knockout_name, verdict_blocks
 
 MOST_SUBSETS_TABLED = 8
 MOST_MEMBERS_LISTED = 2000
@@ -140,7 +140,7 @@ def _named_gaps(result: ResultData) -> Table:
 def _largest_sets(result: ResultData) -> Iterator[str]:
     """The members of each largest gap that the table gives only by their number."""
     for record in overall(result.summary["completeness"]):
-        members = knocked_out(result, record["largest"])
+        members = result.members(record["largest"])
         if len(members) > 3 and record["largest"] not in class_knockouts(result):
             yield (
                 f"The largest gap {under(result, [record])} knocks out "
@@ -216,7 +216,7 @@ def _random(result: ResultData) -> Iterator[Section]:
         if record["ties"]:
             rank += f" ({record['ties']} tied)"
         spread = [number(float(figure(residuals))) for figure in (min, median, max)]
-        size = record.get("heads") or result.summary["edges"]["count"]
+        size = record["drawn"]
         overlap = f"{mean(overlaps):.1f} of {size:,}, at most {max(overlaps)}"
         rows.append([trial_name(result, record), number(record["R"]), rank, *spread, overlap])
     header = [

@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from gpt2np.check.arithmetic import mean, mean_size, minus, share, spread
-from gpt2np.check.claims import SavedCircuit, SavedNodes, Trial, saved_circuit
+from gpt2np.check.claims import SavedCircuit, Trial, saved_circuit
 from gpt2np.check.conclusions import judged_on_file
 from gpt2np.check.derivation import Rows
 from gpt2np.check.rows import prompt_faults, score_faults
@@ -148,8 +148,7 @@ def random(rows: Rows, circuit: SavedCircuit) -> Iterator[Record]:
             rivals.append(rival | {"interval": rows.units(rows.everyone).mean(minus(theirs, errors))})
         residuals = sorted([R] + [rival["R"] for rival in rivals])
         record: Record = {"scope": trial[0], "replace": trial[1], "R": R, "circuits": rivals}
-        if isinstance(circuit, SavedNodes):
-            record["heads"] = len(circuit.heads)
+        record["drawn"] = len(circuit.drawn)
         yield record | {"rank": residuals.index(R) + 1, "ties": residuals.count(R) - 1}
 
 

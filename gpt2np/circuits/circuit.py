@@ -14,7 +14,8 @@ from gpt2np.errors import InputError, abridge, quote
 from gpt2np.prompts.positions import Position
 from gpt2np.prompts.prompt import Prompt
 
-MAX_NODES = 2000
+MAX_NODES = 100_000
+MEMBER_SITES = ("z", "mlp", "neurons")
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,25 @@ class Circuit:
 
     @property
     def classes(self) -> dict[str, Nodes]:
-        classes: dict[str, Nodes] = {}
+        classes: dict[str, list[Node]] = {}
         for node, name in self.class_of.items():
-            classes[name] = (*classes.get(name, ()), node)
-        return classes
+            classes.setdefault(name, []).append(node)
+        return {name: tuple(nodes) for name, nodes in classes.items()}
+
+    @property
+    def named_classes(self) -> dict[str, Nodes]:
+        return {name: nodes for name, nodes in self.classes.items() if name != spell(nodes)}
 
     @property
     def scope(self) -> str:
-        has_mlp = any(node.site == "mlp" for node in self.nodes)
-        return self.made.scope or ("heads,mlps" if has_mlp else "heads")
+        """As it was made; or else every head, and every MLP or the neurons of each layer if it has any."""
+        sites = {node.site for node in self.nodes}
+        if self.made.scope or "neurons" not in sites:
+            return self.made.scope or ("heads,mlps" if "mlp" in sites else "heads")
+        layers = sorted({node.layer for node in self.nodes if node.site == "neurons"})
+        # `mlps` would replace the output of the layers with neurons, so whole MLPs go by their names.
+        mlps = dict.fromkeys(node.unit for node in self.nodes if node.site == "mlp")
+        return ",".join([*["heads"] * ("z" in sites), *mlps, *(f"MLP{layer}.neurons" for layer in layers)])
 
     def __str__(self) -> str:
         """As a circuit file."""
@@ -85,8 +96,8 @@ def node_circuit(listing: Listing) -> Circuit:
     class_of: dict[Node, str] = {}
     for name, word in listing.members:
         node = parse_unit(*split_position(word))
-        if node.site not in ("z", "mlp"):
-            raise InputError(f"{node} cannot be in a circuit, which holds heads and MLPs, or edges")
+        if node.site not in MEMBER_SITES:
+            raise InputError(f"{node} cannot be in a circuit, which holds heads, MLPs and neurons, or edges")
         wanted = name or str(node)
         if class_of.setdefault(node, wanted) != wanted:
             raise InputError(f"{node} is in two classes, {quote(class_of[node])} and {quote(wanted)}")
@@ -129,19 +140,25 @@ def _not_held(scope: str, outside: Sequence[object], what: str) -> InputError:
 
 def outside_scope(nodes: Iterable[Node], scope: Scope, prompts: Sequence[Prompt]) -> list[Node]:
     """The nodes with a cell that the scope would not replace."""
-    places: dict[str, tuple[Position | None, ...]] = {}
+    places: dict[tuple, tuple[Position | None, ...]] = {}  # by site, layer and unit
     for node in scope.nodes:
-        places[node.unit] = (*places.get(node.unit, ()), node.position)
+        places[node[:3]] = (*places.get(node[:3], ()), node.position)
     covers = functools.cache(functools.partial(_covers, prompts=prompts))
-    return [node for node in nodes if not covers(places.get(node.unit, ()), node.position)]
+    return [node for node in nodes if not covers(places.get(node[:3], ()), node.position)]
 
 
 def require_in_scope(circuit: Nodes, scope: Scope, prompts: Sequence[Prompt]) -> None:
     for node in scope.nodes:
-        if node.site not in ("z", "mlp"):
+        if node.site not in MEMBER_SITES:
             raise InputError(
-                f"the scope {scope.name} holds {node}; a circuit's scope holds only heads and MLPs"
+                f"the scope {scope.name} holds {node}; a circuit's scope holds only heads, MLPs and neurons"
             )
+    whole, split = ({node.layer for node in scope.nodes if node.site == site} for site in ("mlp", "neurons"))
+    if both := whole & split:
+        raise InputError(
+            f"the scope {scope.name} holds both MLP{min(both)} and its neurons, which could have no effect "
+            "once its output is replaced. Give each layer as a whole MLP or as neurons"
+        )
     if outside := outside_scope(circuit, scope, prompts):
         raise _not_held(scope.name, outside, "node")
 

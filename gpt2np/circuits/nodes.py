@@ -30,6 +30,7 @@ _SITE_OF_SCOPE = {
     "heads.k": "k",
     "heads.v": "v",
     "mlps": "mlp",
+    "neurons": "neurons",
     "resid": "resid",
 }
 _HEADS_OF_LAYER = re.compile(r"L([0-9]{1,4})\.?H\*(?:\.([QKV]))?")

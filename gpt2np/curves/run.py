@@ -18,12 +18,12 @@ from gpt2np.errors import InputError, quote
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
-from gpt2np.running.faithfulness import ratio, residual
 from gpt2np.running.inputs import Inputs, read_inputs
 from gpt2np.running.passes import Named, Passes
 from gpt2np.running.progress import Progress
 from gpt2np.running.recording import Recording
 from gpt2np.running.spec import Spec, takes
+from gpt2np.runs.figures import circuit_figures, residual
 from gpt2np.runs.summary import Figures, SizePoint, SplitFigures
 from gpt2np.runs.table import Label
 
@@ -152,12 +152,8 @@ def curve(model: GPT2, spec: CurveSpec) -> Result:
 
     def figures_of(named: Named) -> SplitFigures:
         model_D, D, empty_D = (passes.values(each) for each in (whole, named, empty))
-        return {
-            "F": float(D.mean()),
-            "R": residual(model_D, D),
-            "recovered": ratio(D - empty_D, model_D - empty_D),
-            "top1": passes.top1(named, np.arange(len(D))),
-        }
+        figures = circuit_figures(model_D, D, empty_D, recording.units)
+        return {"F": float(D.mean()), **figures, "top1": passes.top1(named, np.arange(len(D)))}
 
     with recording.stage("figures"):
         points: list[SizePoint] = [
@@ -174,6 +170,8 @@ def curve(model: GPT2, spec: CurveSpec) -> Result:
         ]
         figures: Figures = {"CPR": None, "CMD": None, "points": points}
         figures["ends"] = {"full": figures_of(whole), "empty": figures_of(empty)}
+        for end in figures["ends"].values():  # they recover all and nothing, by definition
+            del end["intervals"]
         moved = [residual(passes.values(systems[size]), passes.values(with_ties[size])) for size in with_ties]
         ties_matter = max(moved, default=0) > IDLE_TIE * figures["ends"]["empty"]["R"]
         # The shares have one denominator, so all are withheld or none is.

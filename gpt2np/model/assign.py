@@ -11,44 +11,47 @@ How = Literal["replace", "add"]
 
 @dataclass(frozen=True)
 class Assignment:
-    """What `donor[source_rows, units]` does to `live[rows, units]`. The three index arrays are paired."""
+    """In each of `rows`, the units that its mask holds take their values from its row of the donor.
+
+    A unit is a head, a neuron or one weight of a pattern; or else the whole row.
+    """
 
     rows: np.ndarray
-    units: np.ndarray  # heads, neurons or a pattern's weights; 0 where a row is one unit
-    source_rows: np.ndarray
+    source_rows: np.ndarray  # [row]
+    mask: np.ndarray  # [row]: its place in `masks`, which rows share so that a plan stays small
+    masks: np.ndarray  # bool [mask, unit]
     table: np.ndarray | None  # the donor; None for the live array itself, which holds the other passes too
     how: How = "replace"
     within: np.ndarray | None = None  # [rank, width]: an orthonormal basis of the only part to replace
 
-    def only(self, chosen: np.ndarray) -> "Assignment":
-        """For the entries of the index arrays that a mask chooses."""
-        return replace(
-            self, rows=self.rows[chosen], units=self.units[chosen], source_rows=self.source_rows[chosen]
-        )
+    @property
+    def chosen(self) -> np.ndarray:
+        """bool [row, unit, 1]"""
+        return self.masks[self.mask, :, None]
+
+    def only(self, kept: np.ndarray) -> "Assignment":
+        """For the rows that a bool [row] holds."""
+        return replace(self, rows=self.rows[kept], source_rows=self.source_rows[kept], mask=self.mask[kept])
 
 
 def assign(live: np.ndarray, edits: Sequence[Assignment]) -> None:
     """Into a site's array, as [row, unit, width], in order."""
-    for e in edits:
-        donor = live if e.table is None else e.table
-        if e.how == "add":
-            live[e.rows, e.units] += donor[e.source_rows, e.units]
-        elif e.within is None:
-            live[e.rows, e.units] = donor[e.source_rows, e.units]
-        else:
-            change = donor[e.source_rows, e.units] - live[e.rows, e.units]
-            live[e.rows, e.units] += _projected(change, e.within)
+    for edit in edits:
+        values = live[edit.rows]
+        new = (live if edit.table is None else edit.table)[edit.source_rows]
+        if edit.how == "add":
+            new = values + new
+        elif edit.within is not None:
+            new = values + _projected(new - values, edit.within)
+        live[edit.rows] = np.where(edit.chosen, new, values)
 
 
 def d_assign(gradient: np.ndarray, edits: Sequence[Assignment]) -> None:
     """Turn the first rows' gradient after the edits into that before them. Donors count as constants."""
-    for e in reversed(edits):
-        there = e.rows < len(gradient)
-        cells = e.rows[there], e.units[there]
-        if e.within is not None:
-            gradient[cells] -= _projected(gradient[cells], e.within)
-        elif e.how == "replace":
-            gradient[cells] = 0
+    for edit in (each.only(each.rows < len(gradient)) for each in reversed(edits) if each.how == "replace"):
+        values = gradient[edit.rows]
+        left = np.float32(0) if edit.within is None else values - _projected(values, edit.within)
+        gradient[edit.rows] = np.where(edit.chosen, left, values)
 
 
 def _projected(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:

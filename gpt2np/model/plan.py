@@ -44,20 +44,23 @@ class Swap:
 
     def assignment(self) -> Assignment:
         """For an array that has a row for each cell."""
-        edited = np.flatnonzero(self.mask)
-        place, units = np.nonzero(self.masks[self.mask[edited]])
-        rows = edited[place]
-        return Assignment(rows, units, self.source[rows], self.table, self.how)
+        rows = np.flatnonzero(self.mask)
+        return Assignment(rows, self.source[rows], self.mask[rows], self.masks, self.table, self.how)
 
     def assignments(self) -> list[Assignment]:
         """The `assignment`, in a part for each basis if there are any."""
         whole = self.assignment()
         if self.within is None:
             return [whole]
-        masks = self.mask[whole.rows]
+        units = np.arange(self.masks.shape[1])
         return [
-            replace(whole.only((masks == mask) & (whole.units == unit)), within=self.within[mask][unit])
-            for mask, unit in dict.fromkeys(zip(masks.tolist(), whole.units.tolist(), strict=True))
+            replace(
+                whole.only(whole.mask == mask),
+                masks=self.masks & (units == unit),
+                within=self.within[mask][unit],
+            )
+            for mask in np.unique(whole.mask).tolist()
+            for unit in np.flatnonzero(self.masks[mask]).tolist()
         ]
 
 

@@ -5,20 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpt2np.circuits.edge_text import EdgeScope
-from gpt2np.circuits.edges import Edges
-from gpt2np.circuits.nodes import Nodes, Scope
 from gpt2np.engine.controls import Controls
 from gpt2np.engine.edits import CLEAN, CORRUPT, Condition, full, kept
 from gpt2np.engine.scorer import Scorer
+from gpt2np.engine.slots import Slots
 from gpt2np.metrics import Columns
-from gpt2np.running.members import NOTHING, Members, Subset
+from gpt2np.parts.members import NOTHING, AnyScope, Members, Parts, Subset
 from gpt2np.runs.data import Record
 from gpt2np.runs.summary import TrialHeading
 from gpt2np.runs.table import Label, ScoreTable
 
 Named = tuple[Label, Condition]
-Parts = Nodes | Edges
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Trial:
     """A circuit in one scope under one replacement, and the systems that can be made of it."""
 
     members: Members
-    scope: Scope | EdgeScope
+    scope: AnyScope
     replace: str
 
     @property
@@ -35,7 +32,7 @@ class Trial:
 
     @property
     def replaced(self) -> Parts:
-        return self.scope.nodes if isinstance(self.scope, Scope) else self.scope.edges
+        return self.scope.parts
 
     def full(self, knockout: Subset = NOTHING) -> Named:
         r"""M\K"""
@@ -58,6 +55,14 @@ class Trial:
             parts = self.members.parts  # the same passes, so an exact tie
         label = Label(self.scope.name, self.replace, "kept", circuit=name)
         return label, kept(parts, self.replaced, self.replace)
+
+    def idle(self, scorer: Scorer) -> Subset:
+        """The members that can have no effect on these prompts' scores."""
+        slots = Slots(scorer.prompts)
+        scored = np.arange(len(slots)) >= slots.ends[slots.prompt_of]
+        if scorer.metric.column == "loss":  # every token but the last predicts one
+            scored = ~scored
+        return self.members.idle(self.replaced, self.replace, slots, scored, scorer.model.config)
 
     def corrupt(self) -> Named:
         return Label(self.scope.name, "none", "corrupt"), CORRUPT

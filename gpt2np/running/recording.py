@@ -24,6 +24,7 @@ from gpt2np.runs.data import PromptRows, Record
 from gpt2np.runs.folder import json_lines, numbered
 from gpt2np.runs.summary import Figures, PromptFile, Summary
 from gpt2np.runs.table import ScoreTable
+from gpt2np.runs.units import Units, unit_of
 
 
 class Recording(Recorder):
@@ -64,6 +65,7 @@ class Recording(Recorder):
             "environment": environment(inputs.workers.threads),
         }
         self.prompt_records = self._records(inputs.prompts)
+        self.units = Units.of(self.prompt_records, unit_of(self.prompt_records, inputs.unit))
         inputs.workers.connect()
         super().__init__(plain(info), stages, out)
         if self.unfinished:

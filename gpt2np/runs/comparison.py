@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpt2np.runs.data import ResultData
+from gpt2np.runs.figures import circuit_figures, ratio
 from gpt2np.runs.summary import Comparison, Faithfulness
 from gpt2np.runs.table import Label
 from gpt2np.runs.thresholds import at_most
@@ -17,40 +18,32 @@ def _compare(result: ResultData, claim: Faithfulness, name: str, units: Units) -
     empty = result.system(claim, "kept", result.summary["whole_circuit"])
     other = result.row_values(Label(claim["scope"], claim["replace"], "kept", circuit=name))
     extra_error = np.abs(model - other) - np.abs(model - first)
-    R, interval = float(np.abs(model - other).mean()), units.mean_size(model - other)
+    figures = circuit_figures(model, other, empty, units)
+    gain = ratio(other - first, model - empty)
     scale = empty_residual(result, claim)
     threshold = result.settings["thresholds"]["faithful"] * scale
-    record: Comparison = {
+    return {
         "scope": claim["scope"],
         "replace": claim["replace"],
         "circuit": name,
         "F": float(other.mean()),
-        "R": R,
-        "recovered": None,
-        "intervals": {"R": interval, "recovered": None},
-        "faithful": at_most(R, interval, threshold) if scale else "undecided",
+        **figures,
+        "faithful": at_most(figures["R"], figures["intervals"]["R"], threshold) if scale else "undecided",
         "differences": {
             "F": float((other - first).mean()),
             "R": float(extra_error.mean()),
-            "recovered": None,
+            "recovered": gain,
         },
         "difference_intervals": {
             "F": units.mean(other - first),
             "R": units.mean(extra_error),
-            "recovered": None,
+            "recovered": None if gain is None else units.ratio(other - first, model - empty),
         },
         "most_different": [
             {"sample": int(i), "full": float(model[i]), "circuit": float(first[i]), "other": float(other[i])}
             for i in np.argsort(-np.abs(other - first), kind="stable")[:MOST_DIFFERENT]
         ],
     }
-    if claim["recovered"] is not None:  # every share has the same divisor, and is withheld with it
-        span = model - empty
-        record["recovered"] = float((other - empty).mean() / span.mean())
-        record["intervals"]["recovered"] = units.ratio(other - empty, span)
-        record["differences"]["recovered"] = float((other - first).mean() / span.mean())
-        record["difference_intervals"]["recovered"] = units.ratio(other - first, span)
-    return record
 
 
 def comparisons(result: ResultData, units: Units) -> list[Comparison]:

@@ -104,6 +104,13 @@ class ResultData:
                 found |= unpack(sets[word], graph)
         return found
 
+    def members(self, name: str) -> list[str]:
+        """The nodes or edges of a knockout or circuit as its rows name it, such as "set-3"."""
+        if "edge_sets" in self.summary:
+            return self.edges(name).names()
+        sets = self.summary.get("circuits", {})
+        return [member for word in name.split() for member in sets.get(word, word).split()]
+
     def figures(self, test: str = "faithfulness", **wanted: Any) -> Record:
         """The one record of a test with these fields, such as `figures(replace="mean", group="old/old")`."""
         wanted = {"group": None} | wanted

@@ -1,8 +1,9 @@
-"""An interval beside each figure of a summary, from the rows. They need no model, and know no kind of run."""
+"""The figures of a summary that have intervals, from the rows. They need no model."""
 
 import numpy as np
 
 from gpt2np.runs.data import ResultData
+from gpt2np.runs.figures import circuit_figures
 from gpt2np.runs.summary import Completeness, Faithfulness, GroupHeading, Missing, RandomRanking
 from gpt2np.runs.table import Label
 from gpt2np.runs.units import Units, unit_of
@@ -32,10 +33,7 @@ def _faithfulness(result: ResultData, record: Faithfulness, samples: np.ndarray,
     model = result.system(record, "full")[samples]
     circuit = result.system(record, "kept")[samples]
     empty = result.system(record, "kept", result.summary["whole_circuit"])[samples]
-    record["intervals"] = {
-        "R": units.mean_size(model - circuit),
-        "recovered": None if record["recovered"] is None else units.ratio(circuit - empty, model - empty),
-    }
+    record.update(circuit_figures(model, circuit, empty, units))
 
 
 def _completeness(result: ResultData, record: Completeness, samples: np.ndarray, units: Units) -> None:
@@ -79,17 +77,6 @@ def _sweep(result: ResultData, units: Units) -> None:
             record["interval"] = among[record.get("group")].mean(effects)
 
 
-def _points(result: ResultData, units: Units) -> None:
-    table, model = result.tables["curve"], result.values(system="full")
-    D = dict(zip((label.circuit for label in table.labels), result.metric.value(table.columns), strict=True))
-    for point in result.summary["points"]:
-        circuit, empty = D[point["name"]], D["empty"]
-        point["intervals"] = {
-            "R": units.mean_size(model - circuit),
-            "recovered": None if point["recovered"] is None else units.ratio(circuit - empty, model - empty),
-        }
-
-
 def _groups(result: ResultData, records: list[GroupHeading]) -> dict[tuple, np.ndarray]:
     """The samples of each (by, group)."""
     members: dict[tuple, list[int]] = {(None, None): list(range(len(result.prompts)))}
@@ -119,5 +106,3 @@ def add_intervals(result: ResultData) -> None:
         _missing(result, summary["missing"], units)
     if "sweep" in summary:
         _sweep(result, units)
-    if "points" in summary:
-        _points(result, units)

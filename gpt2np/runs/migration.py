@@ -69,6 +69,13 @@ def _from_format_2(result: ResultData, summary: Record) -> None:
         )
     if "thresholds" not in settings:
         return
+    classes: dict[str, list[str]] = {}
+    for entry in (each for each in summary["circuit"] if each["class"] != each["node"]):
+        classes.setdefault(entry["class"], []).append(entry["node"])
+    named = [{"name": name, "knockout": " ".join(its), "size": len(its)} for name, its in classes.items()]
+    summary.setdefault("classes", named)
+    for ranking in summary.get("random", ()):
+        ranking["drawn"] = summary["edges"]["count"] if "edges" in summary else ranking.pop("heads")
     preferred = ["resample", "mean", "zero"]
     if result.info["input"].get("reference_reading") and "edges" not in summary:
         preferred.insert(0, "mean")

@@ -59,7 +59,7 @@ class EdgeSummary(TypedDict):
     estimated_weights: dict[str, float]  # of the strongest, for the picture: shares of the largest estimate
 
 
-class EdgeClass(TypedDict):
+class MemberClass(TypedDict):
     name: str
     knockout: str
     size: int
@@ -93,14 +93,19 @@ class WorstPrompt(TypedDict):
     circuit: float
 
 
-class Faithfulness(Heading):
+class CircuitFigures(TypedDict, total=False):
+    """These are added once every row is there."""
+
+    R: float  # the mean size of the circuit's error
+    recovered: float | None  # the share of the way from the empty circuit's mean score to the model's
+    intervals: Intervals  # of those two, and of any `effect`
+
+
+class Faithfulness(Heading, CircuitFigures):
     systems: dict[str, System]  # full, circuit, empty, without_circuit and, with pairs, corrupt
     E: float
-    R: float
     ratio: float | None
-    recovered: float | None
     worst: list[WorstPrompt]
-    intervals: NotRequired[Intervals]  # R and recovered, and any `effect`
     # Only where the group is a file of prompts:
     effect: NotRequired[float]  # the change in the model's mean score when it loses the circuit
     threshold: NotRequired[float | None]
@@ -170,7 +175,7 @@ class RandomRanking(TrialHeading):
     R: float
     rank: int
     ties: int
-    heads: NotRequired[int]  # in a circuit of nodes
+    drawn: int  # how many of a random circuit's members are drawn. It keeps the claim's MLPs
     circuits: list[Rival]
 
 
@@ -213,12 +218,9 @@ class DifferentPrompt(WorstPrompt):
     other: float
 
 
-class Comparison(TrialHeading):
+class Comparison(TrialHeading, CircuitFigures):
     circuit: str  # the other's name. The figures are its own, and a difference is its figure less the claim's
     F: float
-    R: float
-    recovered: float | None
-    intervals: Intervals
     faithful: Outcome
     differences: dict[str, float | None]  # F, R and recovered
     difference_intervals: Intervals
@@ -283,10 +285,8 @@ class Direct(TypedDict):
     sites: dict[str, str]  # of each part: z, mlp, embedding, attention bias or final norm bias
 
 
-class SplitFigures(TypedDict):
+class SplitFigures(CircuitFigures):
     F: float
-    R: float
-    recovered: float | None
     top1: int | None
     kl: NotRequired[float]  # from the model, in a search of edges
 
@@ -308,7 +308,6 @@ class SizePoint(SplitFigures):
     edges: int
     connected: int
     digest: str  # of the set of edges
-    intervals: NotRequired[dict[str, Interval | None]]  # of `recovered` and `R`
 
 
 class SearchEnd(TypedDict):
@@ -351,10 +350,10 @@ class Figures(TypedDict, total=False):
     completeness: list[Completeness]
     minimality: list[Minimality]
     random: list[RandomRanking]
-    circuits: dict[str, str]  # other circuits, by the names that their rows have
+    circuits: dict[str, str]  # the nodes of each knockout and circuit that the rows do not spell out
     edges: EdgeSummary
-    classes: list[EdgeClass]
-    edge_sets: dict[str, Packed]  # the edges of each knockout and circuit that the rows do not spell out
+    classes: list[MemberClass]
+    edge_sets: dict[str, Packed]  # the same, for edges
     others: list[OtherCircuit]
     comparison: list[Comparison]
     units: UnitCount

@@ -7,23 +7,20 @@ from typing import Literal
 
 import numpy as np
 
-from gpt2np.audits.claims import edge_summary
 from gpt2np.audits.guide import Guide
 from gpt2np.circuits.circuit import EdgeCircuit
 from gpt2np.circuits.edge_text import EdgeScope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.graph_file import GRAPH_FILE, graph_json
-from gpt2np.circuits.packing import pack
 from gpt2np.circuits.ranking import Ranking
 from gpt2np.errors import InputError
 from gpt2np.metrics import Metric
 from gpt2np.model.gpt2 import GPT2
+from gpt2np.parts.edges import EdgeMembers, EdgeRivals
 from gpt2np.result import Result
 from gpt2np.running.inputs import read_inputs
-from gpt2np.running.members import EdgeMembers
 from gpt2np.running.passes import Trial
-from gpt2np.running.random_circuits import EdgeRivals
-from gpt2np.runs.summary import CurvePoint, Figures, Worth, edge_scope_record
+from gpt2np.runs.summary import CurvePoint, Figures, Worth
 from gpt2np.searches.learning import learn_ranking
 from gpt2np.searches.shared import TARGET, Dev, Searching, SearchSpec
 from gpt2np.sweeps.estimates import STEPS, ig_applies
@@ -141,9 +138,7 @@ def search_edges(model: GPT2, spec: SearchSpec, scope: EdgeScope) -> Result:
 
     with recording.stage("figures"):
         figures: Figures = {
-            "scopes": [edge_scope_record(scope)],
-            "edges": edge_summary(circuit.edges, effects),
-            "classes": [],
+            **members.described(lambda: effects),
             "search": {"stop": stop, "target": job.target},
             **job.figures(trial, curve),
             "ends": {
@@ -155,8 +150,7 @@ def search_edges(model: GPT2, spec: SearchSpec, scope: EdgeScope) -> Result:
             "R": _worth(figures["curve"], size, "R"),
             "kl": _worth(figures["curve"], size, "kl"),
         }
-        sets = members.sets([figures["whole_circuit"]]) | curve
-        figures["edge_sets"] = {name: pack(edges) for name, edges in sets.items()}
+        figures |= members.figures([scope], [figures["whole_circuit"]], curve, model.config)
         result = job.result(recording, figures, circuit)
         result.extras[GRAPH_FILE] = graph_json(replace(learned, chosen=circuit.edges), model.config)
     return recording.finish(result)

@@ -10,11 +10,10 @@ from gpt2np.circuits.nodes import Nodes, Scope, require_in_model, spell
 from gpt2np.engine.edits import full
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
+from gpt2np.parts.nodes import NodeMembers, NodeRivals
 from gpt2np.result import Result
 from gpt2np.running.inputs import read_inputs
-from gpt2np.running.members import NodeMembers
 from gpt2np.running.passes import Trial
-from gpt2np.running.random_circuits import Rivals
 from gpt2np.runs.summary import Figures, scope_record
 from gpt2np.searches import grow_and_prune as steps
 from gpt2np.searches.shared import Dev, Searching, SearchSpec
@@ -66,7 +65,7 @@ def search_nodes(model: GPT2, spec: SearchSpec, scope: Scope, start: Circuit | N
     for circuit in walk.circuits:
         n = len(circuit)
         curve[f"search-{n}"], curve[f"top-{n}"] = circuit, ranked[:n]
-        draws = Rivals(circuit, [scope], job.inputs.prompts, fixed).draw(RANDOM_PER_SIZE, rng)
+        draws = NodeRivals(circuit, [scope], job.inputs.prompts, fixed).draw(RANDOM_PER_SIZE, rng)
         if circuit == fixed:  # every curve begins at the start
             draws = [circuit]
         for draw, drawn in enumerate(draws):

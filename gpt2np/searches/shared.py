@@ -15,7 +15,7 @@ from gpt2np.prompts.pools import corrupt_references, make_pools
 from gpt2np.prompts.prompt import Prompts
 from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
-from gpt2np.running.faithfulness import faithfulness, ratio, residual, systems
+from gpt2np.running.faithfulness import faithfulness, systems
 from gpt2np.running.groups import make_groups
 from gpt2np.running.inputs import Inputs
 from gpt2np.running.passes import Named, Parts, Passes, Trial
@@ -23,6 +23,7 @@ from gpt2np.running.progress import Progress
 from gpt2np.running.recording import Recording
 from gpt2np.running.spec import Spec
 from gpt2np.runs.data import Record
+from gpt2np.runs.figures import ratio, residual
 from gpt2np.runs.summary import CurvePoint, Figures, SplitFigures
 from gpt2np.searches.split import hidden_from_dev, split_prompts
 from gpt2np.searches.split_labels import Labels, as_dev_and_test

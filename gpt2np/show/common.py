@@ -12,7 +12,7 @@ from gpt2np.runs.units import FEWEST_UNITS, PROMPT, templates_of
 from gpt2np.show.glossary import glossary
 from gpt2np.show.layout import Block, Section, Table
 
-UNIT_NAMES = {"z": "head", "mlp": "MLP"}
+UNIT_NAMES = {"z": "head", "mlp": "MLP", "neurons": "neuron"}
 SYSTEM_NAMES = {
     "full": "model",
     "circuit": "circuit",

@@ -56,27 +56,16 @@ MOST_DIGITS = 8
 
 def class_knockouts(result: ResultData) -> dict[str, str]:
     """Each class's name, by the knockout that takes it out."""
-    if "classes" in result.summary:
-        return {each["knockout"]: each["name"] for each in result.summary["classes"]}
-    classes: dict[str, list[str]] = {}
-    for entry in result.summary["circuit"]:
-        if entry["class"] != entry["node"]:
-            classes.setdefault(entry["class"], []).append(entry["node"])
-    return {" ".join(nodes): name for name, nodes in classes.items()}
-
-
-def knocked_out(result: ResultData, knockout: str) -> list[str]:
-    """The members of a knockout, from its name in the rows."""
-    return result.edges(knockout).names() if "edges" in result.summary else knockout.split()
+    return {each["knockout"]: each["name"] for each in result.summary.get("classes", ())}
 
 
 def knockout_name(result: ResultData, knockout: str, most: int = 3) -> str:
     """A class by its name, a few members by theirs, and more by their number."""
     if (name := class_knockouts(result).get(knockout)) is not None:
         return f"the class {name!r}"
-    members = knocked_out(result, knockout)
+    members = result.members(knockout)
     if len(members) > most:
-        return plural(len(members), "edge" if "edges" in result.summary else "member")
+        return plural(len(members), "member")
     return listed(members) if members else "nothing"
 
 
@@ -187,7 +176,7 @@ def _the_gap(result: ResultData) -> Iterator[str]:
     (record,) = overall(in_trial(result.summary["completeness"], verdict))
     gap = next(each for each in record["knockouts"] if each["knockout"] == verdict["at"])
     what = knockout_name(result, gap["knockout"], MOST_KNOCKED_OUT_NAMED)
-    if KNOCKOUT_FILE in result.extras and len(knocked_out(result, gap["knockout"])) > MOST_KNOCKED_OUT_NAMED:
+    if KNOCKOUT_FILE in result.extras and len(result.members(gap["knockout"])) > MOST_KNOCKED_OUT_NAMED:
         what += f" (listed in {KNOCKOUT_FILE})"
     opening = f"After knocking out {what}" if gap["knockout"] else "With nothing knocked out"
     sentences = [f"{opening}, the model scores {number(gap['full'])} and the circuit {number(gap['kept'])}."]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import gpt2np
 from gpt2np import InputError, parse_nodes, parse_scope
-from gpt2np.running.faithfulness import ratio
+from gpt2np.runs.figures import ratio
 from tests.plain import cells, logit_diff, mean_donor, plain, replaced
 from tests.tiny import RECORDS
 
@@ -137,7 +137,7 @@ def test_rows_that_lack_a_position_can_be_skipped(tiny):
         ("L3H0", {}, "has no L3H0"),
         ("0.0", {"scope": "heads@END"}, "does not hold L0H0"),
         ("MLP0", {"scope": "heads"}, "does not hold MLP0"),
-        ("0.0", {"scope": "heads,resid"}, "only heads and MLPs"),
+        ("0.0", {"scope": "heads,resid"}, "only heads, MLPs and neurons"),
         ("0.0@VERB", {}, "no position VERB"),
         ("0.0@END+1", {}, "falls outside"),
         ("0.0@END..S1", {}, "ends before it starts"),

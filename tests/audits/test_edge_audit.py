@@ -217,7 +217,7 @@ DAMAGE = {
     "edges.connected is 14": entry("summary.json", "edges", "connected", to=14),
     "late].size is 4": entry("summary.json", "classes", 1, "size", to=4),
     "=early].knockout": edge_set("class-1", without_one),
-    "edges that circuit.txt lacks": edge_set("class-2", lambda edges: EVERY),
+    "members that circuit.txt lacks": edge_set("class-2", lambda edges: EVERY),
     "other than the rest of its class": edge_set("set-1", without_one),
     "not of the claim's size": edge_set("random-0", without_one),
     "random-1 is not connected": edge_set("random-1", all_into_the_logits),

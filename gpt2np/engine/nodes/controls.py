@@ -89,7 +89,7 @@ class ControlLanes:
         assign.assign(live, edits)
         changed = (live != before).any(axis=2)  # [row, unit]
         for e in edits:
-            changed[e.rows, e.units] = False
+            changed[e.rows] &= ~e.chosen[..., 0]
         self.stray_change = float(np.abs(live[changed] - before[changed]).max(initial=self.stray_change))
 
     def drive(self, run: Run) -> None:

@@ -1,0 +1,12 @@
+"""Neurons as members of a circuit, alone or beside heads and whole MLPs.
+
+A neuron is a node, and is replaced and drawn at random as a head is. But a circuit may hold thousands.
+"""
+
+from gpt2np.parts.nodes import NodeMembers
+
+
+class NeuronMembers(NodeMembers):
+    most_tested = 6
+    most_spelt = 6
+    longest_scope_name = 400  # enough to name the neurons of thirty layers
