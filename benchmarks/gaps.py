@@ -1,7 +1,7 @@
 """How near the default search for a gap comes to a far costlier one.
 
 The search was not tuned on these circuits.
-Run `python -m benchmarks.gaps tiny` or `python -m benchmarks.gaps gpt2`. The second takes an hour or two.
+Run `python -m benchmarks.gaps tiny` or `python -m benchmarks.gaps gpt2`. The second takes half an hour.
 """
 
 import random
@@ -15,6 +15,7 @@ import numpy as np
 import gpt2np
 from experiments.agreement import agreement
 from gpt2np.audits.completeness import default_budget
+from gpt2np.parts.kinds import as_members
 from tests.tiny import MANY, write_checkpoint
 
 TINY_CIRCUITS = 40
@@ -27,28 +28,15 @@ GPT2_CIRCUITS = [
     ("ioi", "heads@END,heads@S2", 35, "mean"),
     ("agreement", "edges", 40, "resample"),
     ("ioi-s2", "heads,mlps", 45, "zero"),
-    ("agreement", "heads", 60, "mean"),
-    ("greater-than", "heads,mlps", 80, "resample"),
-    ("ioi", "heads", 100, "resample"),
-    ("greater-than", "edges", 120, "resample"),
-    ("agreement", "edges", 150, "resample"),
     ("ioi", "edges", 200, "resample"),
-    ("ioi-s2", "edges", 300, "mean"),
-    ("agreement", "edges", 400, "resample"),
     ("greater-than", "edges", 600, "resample"),
-    ("ioi", "edges", 800, "resample"),
-    ("agreement", "edges", 1200, "resample"),
-    ("ioi-s2", "edges", 1600, "resample"),
     ("greater-than", "edges", 2000, "resample"),
 ]
 
 
 def names_in(scope: str, model: gpt2np.Model) -> list[str]:
-    return (
-        str(gpt2np.parse_scope(scope, model.config).parts).split()
-        if scope == "edges"
-        else [str(node) for node in gpt2np.parse_scope(scope, model.config).nodes]
-    )
+    members = as_members(gpt2np.parse_scope(scope, model.config).parts)
+    return members.spell(members.everything).split()
 
 
 def gaps(

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from gpt2np.arguments import list_of, listed, whole_number
 from gpt2np.circuits.edges import Edges, Graph
-from gpt2np.circuits.nodes import positions_to_match, require_in_model
+from gpt2np.circuits.nodes import Node, positions_to_match, require_in_model
 from gpt2np.engine.edges.trace import SENDERS
-from gpt2np.engine.edits import Condition, Edit, with_sources
+from gpt2np.engine.edits import Condition, Edit, footprint, with_sources
 from gpt2np.engine.readout.targets import answers_on
 from gpt2np.engine.steering import Steering, Subspace
 from gpt2np.errors import InputError, quote
@@ -99,7 +99,11 @@ def _require_parts_in_model(edits: Sequence[Edit], model: GPT2) -> None:
     distinct = {id(parts): parts for edit in edits for parts in (edit.nodes, edit.spare)}
     for parts in distinct.values():
         if not isinstance(parts, Edges):
-            require_in_model(parts, model.config)
+            # A scope may hold every neuron, so only the last layer and the last unit of each site are read.
+            for region, (layers, units) in footprint(parts).items():
+                last = (layers.argmax(), units.argmax())
+                nodes = [Node(region.site, int(layers[i]), int(units[i]), None, region.keys) for i in last]
+                require_in_model(nodes, model.config)
         elif parts.graph != Graph.of(model.config):
             raise InputError(f"these edges are for {parts.graph}; this model has {Graph.of(model.config)}")
 
