@@ -30,6 +30,7 @@ from .prompts.tasks import task as task
 from .result import Result as Result
 from .result import check_run as check_run
 from .result import open_run as open_run
+from .result import write_figures as write_figures
 from .result import write_report as write_report
 from .running.resuming import resume as resume
 from .searches.run import search as search

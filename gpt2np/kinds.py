@@ -10,7 +10,7 @@ from gpt2np.runs.data import Record, ResultData
 from gpt2np.show.common import Findings
 
 if TYPE_CHECKING:
-    from gpt2np.show.report.style import ChartSection
+    from gpt2np.show.report.builders import ChartSection
 
 
 class Charts(Protocol):

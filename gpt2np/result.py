@@ -40,7 +40,7 @@ class Result(ResultData):
         """Every plotly figure of the report, by name. Needs the `report` extra."""
         report.require_extra()
         sections = charts_of(self.kind).chart_sections(self)
-        return {name: figure for section in sections for name, figure in section.charts.items()}
+        return {name: chart.figure for section in sections for name, chart in section.charts.items()}
 
     def chart(self, name: str) -> Any:
         """One of `charts`."""
@@ -128,3 +128,31 @@ def write_report(run: Result | str | os.PathLike[str], folder: str | os.PathLike
         page = render(result, findings_of(result.kind), list(charts_of(result.kind).chart_sections(result)))
     write_whole(Path(folder, report.REPORT), [page])
     return Path(folder, report.REPORT)
+
+
+def write_figures(run: Result | str | os.PathLike[str], folder: str | os.PathLike[str]) -> list[Path]:
+    """Write the diagram of an audit's or a search's circuit as circuit.svg, circuit.pdf and circuit.dot.
+
+    A circuit that was compared with it is circuit-B, and so on. Files of those names are replaced.
+    """
+    if not (report.available() and report.has_graphviz()):
+        raise InputError(f"figures need the report extra, with Graphviz: {report.HOW_TO_INSTALL}")
+    from gpt2np.show.report.circuit import shown_circuits
+    from gpt2np.show.report.drawing import write_drawing
+
+    if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
+        raise InputError("name the folder to write the figures in")
+    result = run if isinstance(run, Result) else open_run(run)
+    with nullcontext() if run is result else blaming_damage(run):
+        drawings = {each.file_stem: each.diagram for each in shown_circuits(result) if each.diagram}
+    if not drawings:
+        raise InputError(
+            f"this {result.kind} has no circuit to draw. Audit one, such as a ranking's strongest members: "
+            "gpt2np audit --circuit DIR --top N"
+        )
+    path = Path(folder).expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        return [file for stem, drawing in drawings.items() for file in write_drawing(drawing, path / stem)]
+    except OSError as error:
+        raise InputError(f"cannot write figures in {path}: {error.strerror}") from None

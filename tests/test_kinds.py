@@ -5,7 +5,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import plotly.graph_objects as go
 import pytest
 
 import gpt2np
@@ -18,7 +17,7 @@ from gpt2np.running.recording import Recording
 from gpt2np.running.spec import Call, Spec
 from gpt2np.runs.table import Label
 from gpt2np.show.layout import Section
-from gpt2np.show.report.style import ChartSection, figure
+from gpt2np.show.report.builders import ChartSection, Point, bars
 from tests.tiny import RECORDS, cli
 
 FORMAT_1 = Path(__file__).parent / "stored_runs" / "format-1"
@@ -60,8 +59,8 @@ def limits(result):
 
 
 def chart_sections(result):
-    bars = go.Bar(y=result.values(system="full"))
-    return [ChartSection("Each prompt", "", {"each": figure("Each prompt", "sample", "D", [bars])})]
+    points = [Point("", sample, D) for sample, D in enumerate(result.values(system="full"))]
+    return [ChartSection("Each prompt", "", {"each": bars("Each prompt", "sample", "D", points)})]
 
 
 def derive(rows):

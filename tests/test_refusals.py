@@ -252,6 +252,7 @@ OUT_OF_REACH = {
         "study_references",
         "task",
         "verify_machine",
+        "write_figures",
         "write_report",
     ],
     "it is given the package's own objects, by the functions above": ["Scorer.in_turns", "Scorer.outcomes"],

@@ -82,8 +82,13 @@ def check(folder: str) -> None:
 @main.command()
 @click.argument("folder", metavar="DIR")
 @click.option("--text", is_flag=True, help="Print all its tables instead, without the report extra.")
-def report(folder: str, text: bool) -> None:
+@click.option(
+    "--figures", metavar="FOLDER", help="Also save the circuit's diagram there, as SVG, PDF and DOT."
+)
+def report(folder: str, text: bool, figures: str | None) -> None:
     """Write DIR/report.html again, without the model."""
+    if figures is not None:
+        say(f"Figures: {', '.join(map(str, gpt2np.write_figures(folder, figures)))}")
     if not text:
         say(f"Report: {gpt2np.write_report(folder)}")
         return

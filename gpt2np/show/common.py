@@ -211,6 +211,8 @@ def _scoring(result: ResultData) -> Iterator[str]:
 def setting(result: ResultData, kind: Findings) -> Section:
     summary, given = result.summary, result.info["input"]
     name = summary["about"]["title"] if "about" in summary else result.kind.capitalize()
+    if result.circuit is None and result.settings["scopes"]:
+        name += f" of {label(result.settings['scopes'][0], 40)}"
     title = (
         f"{name} on {result.info['model']['name']}: "
         f"{plural(summary['prompts'], 'prompt')}, {summary['passes']:,} scored passes"

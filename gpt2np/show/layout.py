@@ -146,7 +146,7 @@ def _grid_html(grid: Grid) -> str:
         for test, name, rulings in grid.rows
     )
     return (
-        '<div class="table" tabindex="0"><table '
+        '<div class="table scrolls" tabindex="0"><table '
         f'class="grid"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
     )
 
@@ -169,7 +169,8 @@ def block_html(block: Block) -> str:
         return f"<tr>{''.join(cells)}</tr>"
 
     head, body = line(block.header, "th"), "".join(line(row, "td") for row in block.rows)
-    return f'<div class="table" tabindex="0"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+    table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+    return f'<div class="table scrolls" tabindex="0">{table}</div>'
 
 
 def as_html(sections: Iterable[Section]) -> str:

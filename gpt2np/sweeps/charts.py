@@ -1,37 +1,70 @@
 """Charts of a sweep."""
 
-from collections.abc import Iterator
+import math
+import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import plotly.graph_objects as go
 
+from gpt2np.circuits.edges import Graph
 from gpt2np.runs.data import ResultData
-from gpt2np.runs.maps import Labelled, by_strength, direct_maps, largest, of_edges
+from gpt2np.runs.maps import Labelled, by_strength, largest, of_edges
 from gpt2np.runs.summary import Column
-from gpt2np.show.common import interval_note, plural
-from gpt2np.show.report.heatmap import Axis, heatmap
-from gpt2np.show.report.style import ChartSection, diagonal, extend_title, figure, literal, marker
-from gpt2np.sweeps.edge_maps import edge_charts
-from gpt2np.sweeps.map_tables import (
-    Shown,
-    column_name,
-    column_tokens,
-    effect_words,
-    groups_note,
-    is_estimate,
-    shown_maps,
+from gpt2np.show.common import interval_note, label, plural
+from gpt2np.show.report.builders import (
+    DIAMOND,
+    Axis,
+    Chart,
+    ChartSection,
+    Point,
+    bars,
+    diagonal,
+    forest,
+    heatmap,
+    label_points,
+    scatter,
 )
-from gpt2np.sweeps.text import PICKED, agreement_words, how_patched, noun, record_name
+from gpt2np.sweeps.map_tables import Shown, column_name, column_tokens, effect_words, is_estimate, shown_maps
+from gpt2np.sweeps.text import agreement_words, how_patched, noun, record_name
 
 STRONGEST_UNITS = 24
 NEURONS_DRAWN = 4000
+MOST_SENDERS, MOST_RECEIVERS = 26, 49  # in a map of edges. GPT-2 small has no more when summed by layer
 TOKEN_WIDTH = 12
-RED, BLUE = "#d6604d", "#4393c3"
+SIGNS = "Red is below zero, and blue above."
 
 
-def _by_sign(values: list[float]) -> list[str]:
-    """As in the heat maps."""
-    return [RED if value < 0 else BLUE for value in values]
+def _of_the_sweep(result: ResultData) -> str:
+    """The end of a title: what was swept, and how."""
+    return f", in a sweep of {label(result.settings['scopes'][0], 40)} {how_patched(result)}"
+
+
+def _unit(result: ResultData) -> str:
+    return f"{'estimated ' if is_estimate(result) else ''}change in {result.metric.words}"
+
+
+def _strongest(result: ResultData) -> ChartSection:
+    effects, exact = [], []
+    for record in by_strength(result.summary)[:STRONGEST_UNITS]:
+        name, interval = record_name(result, record), record.get("interval")
+        if "exact" in record:
+            exact.append(Point("exact effect", record["exact"], name, interval))
+        effects.append(Point(effect_words(result), record["effect"], name, None if exact else interval))
+    title = f"The {noun(result)}s with the largest {effect_words(result)}s (so biased upward)"
+    chart = forest(
+        title + _of_the_sweep(result),
+        f"change in {result.metric.words}",
+        noun(result),
+        effects + exact,
+        {"exact effect": DIAMOND},
+        as_bars=effect_words(result),
+    )
+    chart.figure.data[0].showlegend = False  # its bars have two colours
+    caption = f"An effect is the patched run minus the unpatched one, averaged over prompts. {SIGNS}"
+    if is_estimate(result):
+        caption += f" Bars are estimates, and diamonds exact. {agreement_words(result)}"
+    caption += f" {interval_note(result, shown_as='Whiskers are')}"
+    return ChartSection(f"The strongest {noun(result)}s", caption, {"strongest": chart}, "strongest")
 
 
 def _tick(column: Column) -> str:
@@ -44,163 +77,132 @@ def _axis(found: Labelled, name: str) -> Axis:
     if name != "position" or not found.columns:
         return Axis(name, found.axes[name])
     prompts = plural(found.columns[0]["prompts"], "prompt")
-    hovers = [
-        literal(f"position {column_name(column)}, in {prompts}: {column_tokens(column, 4)}", 60)
-        for column in found.columns
+    notes = [
+        f"position {column_name(each)}, in {prompts}: {column_tokens(each, 4)}" for each in found.columns
     ]
-    return Axis(name, list(map(_tick, found.columns)), hovers, f"position and token ({prompts})")
+    return Axis(f"position and token ({prompts})", list(map(_tick, found.columns)), notes)
 
 
-def _neurons(values: np.ndarray, title: str, unit: str) -> go.Figure:
-    drawn = largest(np.nan_to_num(np.abs(values), nan=-1).ravel(), NEURONS_DRAWN)
-    layers, neurons = np.unravel_index(drawn, values.shape)
-    traces = [
-        go.Scatter(
-            x=neurons[layers == layer].tolist(),
-            y=values[layer, neurons[layers == layer]].tolist(),
-            name=f"MLP{layer}",
-            mode="markers",
-            marker=marker(series, 5, 0.7),
-            hovertemplate=f"MLP{layer}.n%{{x}}: %{{y:.4f}}<extra></extra>",
-        )
-        for series, layer in enumerate(np.unique(layers))
+def _sizes(values: np.ndarray) -> np.ndarray:
+    """As `largest` takes them: negative where nothing was swept."""
+    return np.nan_to_num(np.abs(values), nan=-1)
+
+
+def _neurons(title: str, values: np.ndarray, unit: str) -> Chart:
+    drawn = largest(_sizes(values).ravel(), NEURONS_DRAWN)
+    points = [
+        Point(f"MLP{layer}", neuron, float(values[layer, neuron]), note=f"MLP{layer}.n{neuron}")
+        for layer, neuron in (divmod(index, values.shape[1]) for index in drawn.tolist())
     ]
     across = "neuron" if len(drawn) < NEURONS_DRAWN else f"neuron (the strongest {NEURONS_DRAWN:,})"
-    return figure(literal(title), across, unit, traces, 440).update_layout(showlegend=True)
+    chart = scatter(title, across, unit, points)
+    chart.figure.update_layout(showlegend=True)
+    label_points(chart, sorted(points, key=lambda point: -abs(point.y)), most=5)
+    return chart
 
 
-def _strongest_by_position(shown: Shown, unit: str) -> go.Figure:
-    found = shown.found
-    kind = list(found.axes)[1]
-    rows = found.values.reshape(-1, found.values.shape[2])
-    strongest = largest(np.nan_to_num(np.abs(rows), nan=-1).max(axis=1), STRONGEST_UNITS)
+def _strongest_by_position(title: str, found: Labelled, unit: str) -> Chart:
+    kind, rows = list(found.axes)[1], found.values.reshape(-1, found.values.shape[2])
+    strongest = largest(_sizes(rows).max(axis=1), STRONGEST_UNITS)
     spelling = "MLP{}.n{}" if kind == "neuron" else "L{}H{}"
     names = [spelling.format(*divmod(row, found.values.shape[1])) for row in strongest]
-    title = f"The strongest {kind}s. {shown.title()}"
-    return heatmap(rows[strongest], title, _axis(found, "position"), Axis(kind, names), unit)
+    down = Axis(kind, names)
+    return heatmap(f"The strongest {kind}s. {title}", _axis(found, "position"), down, rows[strongest], unit)
 
 
-def _charts(shown: Shown, unit: str) -> Iterator[tuple[str, go.Figure]]:
+def _map(result: ResultData, shown: Shown) -> ChartSection:
     name, found = shown.name, shown.found
-    at = ""
+    unit, ending = ("logit difference", "") if found.direct else (_unit(result), _of_the_sweep(result))
     if len(found.columns) == 1:
-        at = f", at {_tick(found.columns[0])}"
+        ending = f", at {_tick(found.columns[0])}{ending}"
+    charts = {}
     if len(found.axes) == 1:
-        bars = go.Bar(x=found.axes["layer"], y=np.where(np.isnan(found.values), None, found.values).tolist())  # type: ignore[call-overload]
-        bars.marker.color = _by_sign(found.values.tolist())
-        chart = figure(literal(shown.title() + at), "layer", unit, [bars], height=440)
-        yield name, chart.update_xaxes(dtick=1, showgrid=False, zeroline=False)
+        effects = enumerate(found.values.tolist())
+        points = [Point("", layer, None if math.isnan(effect) else effect) for layer, effect in effects]
+        charts[name] = bars(shown.title() + ending, "layer", unit, points)
     for across, values, largest_over in found.planes():
-        title = shown.title(largest_over) + at
-        if across == "neuron":
-            chart = _neurons(values, title, unit)
-        else:
-            chart = heatmap(values, title, _axis(found, across), _axis(found, "layer"), unit)
-        yield f"{name} by {across}" if largest_over else name, chart
+        title = shown.title(largest_over) + ending
+        charts[f"{name} by {across}" if largest_over else name] = (
+            _neurons(title, values, unit)
+            if across == "neuron"
+            else heatmap(title, _axis(found, across), _axis(found, "layer"), values, unit)
+        )
     if len(found.axes) == 3:
-        yield f"strongest {name}", _strongest_by_position(shown, unit)
+        charts[f"strongest {name}"] = _strongest_by_position(shown.title() + ending, found, unit)
+    charts = {key + shown.suffix: chart for key, chart in charts.items()}
+    return ChartSection(shown.title(), "", charts, name + shown.suffix)
 
 
-def _direct_sections(result: ResultData, change: str) -> Iterator[ChartSection]:
+def _direct(result: ResultData) -> Iterator[ChartSection]:
     records = [record for record in result.summary["sweep"] if record.get("direct") is not None]
     if not records or not result.metric.in_logits:
         return
     # No line follows from the contributions alone, which are all that format 1 or paths to receivers have.
     has_effects = "direct_effect" in records[0]
     across = "direct effect" if has_effects else "direct contribution"
-    direct = [record.get("direct_effect", record["direct"]) or 0.0 for record in records]
-    traces = [
-        go.Scatter(
-            x=direct,
-            y=[record["effect"] for record in records],
-            text=[literal(record_name(result, record)) for record in records],
-            name="node",
-            mode="markers",
-            marker=marker(0),
-            hovertemplate=f"%{{text}}<br>{across} %{{x:.3f}}, effect %{{y:.3f}}<extra></extra>",
-        )
+    points = [
+        Point("node", r.get("direct_effect", r["direct"]) or 0.0, r["effect"], note=record_name(result, r))
+        for r in records
     ]
-    caption = "A direct contribution is what a node writes towards the logit difference at END."
+    caption, guides = "A direct contribution is what a node writes towards the logit difference at END.", []
     if has_effects:
-        traces.append(diagonal(direct, "if nothing responded"))
+        guides.append(diagonal("if nothing responded", [point.x for point in points]))
         caption += (
-            " The direct effect is the change in it on patching the node. Between the line and zero, the "
-            "rest of the model makes up for the change; beyond the line, it adds to it."
+            " The direct effect is the change in that contribution on patching the node. Between the line "
+            "and zero, the rest of the model makes up for the change; beyond the line, it adds to it."
         )
-    chart = figure(f"Each node's whole effect against its {across}", across, change, traces, 440)
-    yield ChartSection("Direct and whole effects", caption, {"direct against effect": chart})
+    title = f"Each node's whole effect against its {across}{_of_the_sweep(result)}"
+    chart = scatter(title, across, f"change in {result.metric.words}", points, guides=guides)
+    label_points(chart, sorted(points, key=lambda point: -math.hypot(point.x, point.y)))
+    yield ChartSection("Direct and whole effects", caption, {"direct against effect": chart}, "direct")
 
 
-def _strongest(result: ResultData, change: str) -> go.Figure:
-    records = by_strength(result.summary)[:STRONGEST_UNITS]
-    names = [literal(record_name(result, record)) for record in records]
-    effects = [record["effect"] for record in records]
-    traces = [
-        go.Bar(
-            x=effects,
-            y=names,
-            orientation="h",
-            name=effect_words(result),
-            showlegend=False,
-            marker_color=_by_sign(effects),
-        )
-    ]
-    patched = [record for record in records if "interval" in record]
-    exact = [record.get("exact", record["effect"]) for record in patched]
-    if is_estimate(result):
-        shape = marker(1, 9, 1) | {"symbol": "diamond", "line": {"color": "black", "width": 1}}
-        traces.append(
-            go.Scatter(x=exact, y=names[: len(exact)], mode="markers", marker=shape, name="exact effect")
-        )
-    if any(record["interval"] for record in patched):
-        # An interval of a mean is even about it.
-        halves = [
-            record["interval"] and record["interval"][1] - effect
-            for record, effect in zip(patched, exact, strict=True)
-        ]
-        traces[-1].update(error_x={"array": halves, "thickness": 1, "width": 2, "color": "#555"})
-    chart = figure(
-        f"The {noun(result)}s with the largest {effect_words(result)}s (so biased upward)",
-        change,
-        noun(result),
-        traces,
-        160 + 18 * len(records),
-    )
-    return chart.update_yaxes(type="category", autorange="reversed", dtick=1, showgrid=False)
+def _sum(values: np.ndarray, axis: int) -> np.ndarray:
+    """NaN where nothing was swept."""
+    return np.where(np.isnan(values).all(axis=axis), np.nan, np.nansum(values, axis=axis))
 
 
-def _sections(result: ResultData) -> Iterator[ChartSection]:
-    change = f"change in {result.metric.words}"
-    caption = "An effect is the patched run minus the unpatched one, averaged over prompts."
-    whiskers = f"{interval_note(result, shown_as='Whiskers are')} {PICKED}"
-    if is_estimate(result):
-        title = f"The strongest {noun(result)}s, estimated and patched"
-        words = f"{caption} Bars are estimates, and diamonds exact. {agreement_words(result)} {whiskers}"
-        yield ChartSection(title, words, {"strongest": _strongest(result, change)})
-        change, caption = f"estimated {change}", "These are estimates, not patched effects."
-    else:
-        yield ChartSection(
-            f"The strongest {noun(result)}s", whiskers, {"strongest": _strongest(result, change)}
-        )
+def _by_layer(values: np.ndarray, ends: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+    """The rows of senders or of receivers, added up over each layer's heads, where any was swept."""
+    layers = np.array([re.sub(r"H\d+$", " heads", re.sub(r"H\d+\.", ".", end)) for end in ends])
+    sums = {name: _sum(values[layers == name], 0) for name in dict.fromkeys(layers.tolist())}
+    sums = {name: row for name, row in sums.items() if not np.isnan(row).all()}
+    return np.array(list(sums.values())), list(sums)
 
-    caption += " In maps and bars, red is below zero and blue above."
-    if of_edges(result.summary):
-        yield ChartSection("Edge by edge", caption, edge_charts(result, change))
-        return
-    charts: dict[str, go.Figure] = {}
-    for shown in shown_maps(result):
-        for name, chart in _charts(shown, "logit difference" if shown.found.direct else change):
-            charts[name + shown.suffix] = chart
-    if note := groups_note(result):
-        caption += f" {note}"
-    yield ChartSection("Node by node", caption, charts)
-    yield from _direct_sections(result, change)
+
+def _strongest_ends(
+    title: str, values: np.ndarray, senders: Sequence[str], receivers: Sequence[str], unit: str
+) -> Chart:
+    """`values` is [sender, receiver]. Senders go across, and only so many of each end are kept."""
+    sizes = _sizes(values)
+    columns, rows = largest(sizes.max(axis=1), MOST_SENDERS), largest(sizes.max(axis=0), MOST_RECEIVERS)
+    if (sizes[np.ix_(columns, rows)] >= 0).sum() < (sizes >= 0).sum():
+        title = f"The strongest senders and receivers. {title}"
+    across = Axis("sender", [senders[index] for index in columns])
+    down = Axis("receiver", [receivers[index] for index in rows])
+    return heatmap(title, across, down, values[np.ix_(columns, rows)].T, unit)
+
+
+def _edge_maps(result: ResultData) -> ChartSection:
+    """All senders against all receivers would be too many to read."""
+    graph, values, unit = Graph.of(result.config), result.maps["edges"].values, _unit(result)
+    if values.ndim == 3:
+        values, unit = _sum(values, 2), f"{unit}, summed over positions"
+    summed, senders = _by_layer(values, graph.senders)
+    summed, receivers = _by_layer(summed.T, graph.receivers)
+    what, ending = f"{effect_words(result).capitalize()} of edges", _of_the_sweep(result)
+    by_layer = f"{what}, summed over each layer's heads{ending}"
+    charts = {
+        "edges": _strongest_ends(what + ending, values, graph.senders, graph.receivers, unit),
+        "edges by layer": _strongest_ends(by_layer, summed.T, senders, receivers, unit),
+    }
+    return ChartSection("Edge by edge", SIGNS, charts, "edges")
 
 
 def chart_sections(result: ResultData) -> Iterator[ChartSection]:
-    unpatched = set(direct_maps(result.summary, result.config))
-    for section in _sections(result):
-        for name, chart in section.charts.items():
-            if name not in unpatched:
-                extend_title(chart, f", {how_patched(result)}")
-        yield section
+    yield _strongest(result)
+    if of_edges(result.summary):
+        yield _edge_maps(result)
+    else:
+        yield from (_map(result, shown) for shown in shown_maps(result))
+        yield from _direct(result)

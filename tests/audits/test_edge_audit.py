@@ -19,7 +19,9 @@ from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import read_circuit
 from gpt2np.engine import controls
 from gpt2np.engine.edges import controls as edge_controls
+from gpt2np.show.report.circuit import shown_circuits
 from tests.check.test_check import cell, entry, rehash, text
+from tests.circuits.test_random_edges import on_a_path
 from tests.engine.test_controls import shift_every_edge
 from tests.engine.test_edge_passes import (
     EVERY,
@@ -31,7 +33,6 @@ from tests.engine.test_edge_passes import (
     random_edges,
     sum_of_terms,
 )
-from tests.show.test_edge_graph import on_a_path
 from tests.tiny import MANY, RECORDS, cli, write_prompts
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/greater-than-graph.json"
@@ -183,10 +184,10 @@ def test_the_recorded_command_repeats_the_run(tiny_folder, graph_file, tmp_path,
 
 
 def test_the_report_draws_each_circuit_with_the_effects_that_were_patched(classed):
-    charts = classed.charts()
-    assert "14 edges (12 connected)" in charts["circuit"].layout.title.text
-    assert "4 edges" in charts["circuit B"].layout.title.text
-    notes = [note for trace in charts["circuit"].data for note in trace.text or () if "changes by" in note]
+    assert {"circuit", "circuit B"} <= classed.charts().keys()
+    claim, other = (circuit.diagram for circuit in shown_circuits(classed))
+    assert (len(claim.lines), sum(not line.dashed for line in claim.lines), len(other.lines)) == (14, 12, 4)
+    notes = [line.note for line in claim.lines if "changes by" in line.note]
     patched = [each for each in classed.summary["minimality"] if each["replace"] == "resample"]
     assert len(notes) == len(patched)
 

@@ -83,7 +83,7 @@ def test_a_searchs_report_shows_test_figures_and_names_its_baselines(tiny, tmp_p
     chart, test = result.chart("prompts, resample"), result.figures(group="test")
     assert "test prompts" in chart.layout.title.text
     assert f"{test['R']:.3g}" in chart.layout.title.text
-    assert len({text for trace in chart.data for text in trace.text or ()}) == test["prompts"]
+    assert len({text for trace in chart.data for text in trace.hovertext or ()}) == test["prompts"]
     assert [trace.name for trace in result.chart("curve, test").data][1:] == [
         "start + top effects",
         "start + random",

@@ -57,9 +57,9 @@ def test_the_page_opens_on_the_verdict_and_explains_its_names_before_its_content
         assert all(
             page.locator(link.get_attribute("href")).inner_text() == link.inner_text() for link in links
         )
-        picture, text = (page.locator(part).first.bounding_box() for part in (".chart", ".beside"))
+        picture, text = (page.locator(part).first.bounding_box() for part in (".chart", "pre.circuit"))
         assert text["x"] >= picture["x"] + picture["width"]
-        assert "early: L0H0@S2 L0H1@S2 L0H2" in page.locator(".beside").first.inner_text()
+        assert "early: L0H0@S2 L0H1@S2 L0H2" in page.locator("pre.circuit").first.inner_text()
         assert "The budget left out these classes: 'the rest'" in page.inner_text("body")
 
 
@@ -91,7 +91,11 @@ def test_a_sweeps_effects_have_intervals_a_warning_and_the_colours_of_their_capt
     assert bars.x[0] + bars.error_x.array[0] == pytest.approx(high)
     redder = [colour[1:3] > colour[5:7] for colour in bars.marker.color]
     assert redder == [effect < 0 for effect in bars.x]
-    assert result.chart("heads").layout.title.text.endswith("under resample replacement")
+    assert (
+        result.chart("heads")
+        .layout.title.text.replace("<br>", " ")
+        .endswith("in a sweep of heads@END,mlps@END under resample replacement")
+    )
 
 
 def test_the_names_on_a_heat_maps_axis_are_explained(pages):

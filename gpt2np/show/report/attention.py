@@ -7,7 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from gpt2np.errors import abridge
-from gpt2np.show.report.style import figure, literal
+from gpt2np.show.report.builders import figure, literal
 
 MOST_HEADS, COLUMNS = 36, 3
 GAP = 140  # pixels between rows of panels, for the keys' labels and a title

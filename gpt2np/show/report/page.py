@@ -12,13 +12,18 @@ from gpt2np.runs.data import Record, ResultData
 from gpt2np.show import common
 from gpt2np.show.glossary import glossary
 from gpt2np.show.layout import LONG_CELL, Block, Table, block_html, printable
-from gpt2np.show.report.chart_data import chart_data, chart_title
+from gpt2np.show.report import HOW_TO_INSTALL
+from gpt2np.show.report.builders import Chart, ChartSection
+from gpt2np.show.report.drawing import Drawing, as_svg
 from gpt2np.show.report.faithfulness import shown_records
-from gpt2np.show.report.style import ChartSection
 
 PAGE_WIDTH = 104  # in characters of a table on A4
 THIN = ".,-[] "  # about half as wide as a digit
 BOLD = 1.25  # how much wider a heading's characters are
+SHEET_WIDTH, SHEET_HEIGHT = 527, 680  # in points: what a diagram may take of A4
+HALF_SHEET = 345  # in pixels, as in page.css and page.js
+BESIDE_COLUMNS = 125  # pixels that a heat map needs for the labels of its rows and its margins
+MOST_PRINTED = 12_000  # characters of a circuit's text
 
 
 def _worst_prompts(result: ResultData) -> Iterator[Record]:
@@ -35,6 +40,7 @@ def _worst_prompts(result: ResultData) -> Iterator[Record]:
                     "sample": worst["sample"],
                     "text": prompt["prompt"],
                     "tokens": [result.tokens[token] for token in prompt["token_ids"]],
+                    "corrupt": prompt.get("corrupt"),
                     "answer": common.answer_names(result, prompt),
                     "D": [common.number(worst[system]) for system in ("full", "circuit")],
                     "top": [
@@ -96,6 +102,20 @@ def _html(block: Block) -> Markup:
     return Markup("".join(map(block_html, parts)))
 
 
+def _least_width(chart: Chart) -> int:
+    """In pixels, so that no label of a heat map's columns is dropped."""
+    meta = chart.figure.layout.meta
+    return meta["columnsWidth"] + BESIDE_COLUMNS if meta else 0
+
+
+def _sheets(drawing: Drawing) -> list[tuple[float, float]]:
+    """On paper a drawing shrinks to a sheet's width, and a little further if it then fits one sheet."""
+    scale = min(1, SHEET_WIDTH / drawing.width)
+    return drawing.slices(
+        SHEET_HEIGHT / (0.7 if 0.7 * drawing.height <= SHEET_HEIGHT < scale * drawing.height else scale)
+    )
+
+
 def render(result: ResultData, findings: common.Findings, sections: list[ChartSection]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
@@ -103,29 +123,28 @@ def render(result: ResultData, findings: common.Findings, sections: list[ChartSe
     templates.filters |= {
         "printable": printable,
         "block": _html,
-        "chart_title": chart_title,
-        "chart_data": chart_data,
+        "least_width": _least_width,
+        "sheets": _sheets,
+        "svg": lambda drawing, identifier: Markup(as_svg(drawing, identifier)),
     }
+    templates.globals |= {"HALF_SHEET": HALF_SHEET, "MOST_PRINTED": MOST_PRINTED, "INSTALL": HOW_TO_INSTALL}
+    tables = list(findings.sections(result))
+    topics = {section.topic for section in sections} - {""}
     controls = result.summary.get("controls")
-    worst = list(_worst_prompts(result))
-    titles = ["What was run", *(section.title for section in sections)]
-    titles += ["Worst prompts", "The figures as tables"] if worst else ["The figures as tables"]
-    titles += ["Controls", "Limits of the method"] if controls else ["Limits of the method"]
-    titles.append("Repeating the run")
     return templates.get_template("page.html").render(
         setting=common.setting(result, findings),
         headline=findings.headline(result),
         key=glossary(result),
-        anchors={title: f"part-{number}" for number, title in enumerate(titles, 1)},
         controls_hold=result.controls_hold,
         sections=sections,
         figures=[
-            {"name": name} | json.loads(chart.to_json())
+            {"name": name} | json.loads(chart.figure.to_json())
             for section in sections
             for name, chart in section.charts.items()
         ],
-        worst=worst,
-        tables=list(findings.sections(result)),
+        worst=list(_worst_prompts(result)),
+        beside={topic: [each for each in tables if each.topic == topic] for topic in topics},
+        other_tables=[each for each in tables if each.topic not in topics],
         controls=common.control_table(controls) if controls else None,
         rounding=common.rounding_notes(controls or ()),
         limits=findings.limits(result),
