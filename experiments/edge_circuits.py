@@ -1,12 +1,12 @@
-"""Learned circuits of edges against EAP-IG's, and the study's question of both.
+"""Learned rankings and circuits of edges against EAP-IG's, and the study's question of both.
 
-edge_circuits_plan.json was committed before the searches and audits that it lists were run. Runs are kept in
-runs/edge_circuits, and not repeated. With arguments, this makes just one: TASK SEED, or TASK CIRCUIT.
+edge_circuits_plan.json was committed before the runs that it lists. What is learned and measured is kept in
+runs/edge_circuits, and not repeated. The learner is the one that `gpt2np search --scope edges` runs.
 """
 
+import functools
 import json
 import random
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,27 +16,106 @@ from agreement import agreement
 from common import save_figure, save_table
 
 import gpt2np
+from gpt2np.circuits.edges import Edges, Graph
+from gpt2np.curves.run import SHARES
+from gpt2np.engine.edits import CLEAN, kept
+from gpt2np.running.progress import Progress
+from gpt2np.searches.learning import learn_ranking
 
 plan = json.loads(Path(__file__).with_name("edge_circuits_plan.json").read_text())
 model = gpt2np.load(threads=1)  # so that the rounding, and with it the circuits, do not depend on the cores
 RUNS = Path(__file__).parent.parent / "runs" / "edge_circuits"
 WANG = {name: {node.unit for node in nodes} for name, nodes in gpt2np.read_circuit("ioi").classes.items()}
 WANG_HEADS = set().union(*WANG.values())
+EVERY = Edges.every(Graph.of(model.config))
+MIB_SIZES = [int(share * len(EVERY)) for share in SHARES]
+SIZES = sorted({*plan["sizes beside MIB's"], *MIB_SIZES[:-1]})
 
 
-def once(name: str, analysis: Callable[..., gpt2np.Result], *given, **options) -> gpt2np.Result:
-    if (RUNS / name).exists():
-        return gpt2np.resume(RUNS / name, model, progress=True)
-    return analysis(model, *given, out=RUNS / name, progress=True, **options)
+def once(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    RUNS.mkdir(parents=True, exist_ok=True)
+    if not (file := RUNS / f"{name}.npy").exists():
+        np.save(file, compute())
+    return np.load(file)
 
 
-def search(task: str, seed: int) -> gpt2np.Result:
+@functools.cache
+def scorer(task: str, seed: int, split: str) -> gpt2np.Scorer:
     """The seed draws the prompts as well, as it does on the command line."""
     if task == "agreement":
-        prompts = agreement(plan["samples"], seed)
+        records = agreement(plan["samples"], seed)
     else:
-        prompts = gpt2np.task(task, model.tokenizer, plan["samples"], seed)
-    return once(f"{task}-{seed}", gpt2np.search, prompts, scope="edges", size=plan["size"], seed=seed)
+        records = gpt2np.task(task, model.tokenizer, plan["samples"], seed)
+    records = [record for record in records if record["split"] == split]
+    return gpt2np.Scorer(model, gpt2np.read_prompts(records, model.tokenizer))
+
+
+def top(task: str, seed: int, method: str, size: int) -> Edges:
+    """`method` is "EAP-IG", "ranking" (learned with no size) or "circuit" (learned for the plan's size)."""
+    dev = scorer(task, seed, "dev")
+    mean, rms = once(f"{task}-{seed}-EAP-IG", lambda: np.array(dev.estimate_moments(EVERY, "resample", 5)))
+    scores, trained = np.abs(mean), plan["size"] if method == "circuit" else None
+    if method != "EAP-IG":
+        learn = functools.partial(learn_ranking, dev, EVERY, "resample", rms, trained, seed, Progress(True))
+        scores = once(f"{task}-{seed}-{method}", learn)
+    return EVERY.take(np.argsort(-scores, kind="stable")[:size])
+
+
+def on_test(task: str, seed: int, method: str, sizes: list[int]) -> dict[int, dict[str, float]]:
+    """For each size: R, KL, and how far the mean score is above the model's."""
+
+    def patch() -> np.ndarray:
+        circuits = [kept(top(task, seed, method, size), EVERY, "resample") for size in sizes]
+        scores = scorer(task, seed, "test").score([CLEAN, *circuits], also="kl")
+        errors = scores.values[1:] - scores.values[0]
+        return np.mean([np.abs(errors), scores.columns["kl"][1:], errors], axis=2).T
+
+    found = once(f"{task}-{seed}-{method}-test-{len(sizes)}", patch).tolist()
+    return {
+        size: dict(zip(("R", "KL", "excess"), row, strict=True))
+        for size, row in zip(sizes, found, strict=True)
+    }
+
+
+def save_rankings() -> None:
+    curves, rows = [], []
+    _, panels = plt.subplots(2, len(plan["rankings"]), figsize=(12, 5), sharex=True)
+    for (task, seed), column in zip(plan["rankings"], panels.T, strict=True):
+        theirs, ours = on_test(task, seed, "EAP-IG", [0, *SIZES]), on_test(task, seed, "ranking", SIZES)
+        row = {"task": task, "seed": seed}
+        for figure, panel in zip(("R", "KL"), column, strict=True):
+            ratios = {size: ours[size][figure] / theirs[size][figure] for size in SIZES[:-1]}
+            row[f"{figure} ratio, median"] = float(np.median([*ratios.values()]))
+            row[f"{figure} ratio, worst"] = max(ratios.values())
+            row[f"{figure} worst at"] = max(ratios, key=ratios.get)
+            panel.set(
+                xscale="log", yscale="log", ylabel=f"{figure} on test" if column[0] is panels[0, 0] else ""
+            )
+        for method, found in (("learned", ours), ("EAP-IG", theirs)):
+            distances = [abs(found[size]["excess"] / theirs[0]["excess"]) for size in MIB_SIZES[:-1]]
+            row[f"CMD, {method}"] = float(np.trapezoid([*distances, 0], SHARES))
+            curves += [{"task": task, "seed": seed, "method": method, "size": n} | found[n] for n in SIZES]
+            for figure, panel in zip(("R", "KL"), column, strict=True):
+                panel.plot(SIZES, [found[size][figure] for size in SIZES], ".-", label=method)
+        column[0].set_title(task)
+        rows.append(row)
+    panels[0, 0].legend()
+    plt.gcf().supxlabel("edges kept")
+    save_figure("edge_rankings")
+    save_table("edge_rankings_curves", curves)
+    save_table("edge_rankings", rows)
+
+
+def save_circuits() -> None:
+    rows = []
+    for task, seed in plan["circuits"]:
+        sizes = [0, *SIZES] if [task, seed] in plan["rankings"] else [0, *plan["EAP-IG's sizes"]]
+        theirs = on_test(task, seed, "EAP-IG", sizes)
+        found = {"empty": theirs[0], "learned": on_test(task, seed, "circuit", [plan["size"]])[plan["size"]]}
+        found |= {f"EAP-IG {size}": theirs[size] for size in plan["EAP-IG's sizes"]}
+        figures = {f"{name} {figure}": each[figure] for name, each in found.items() for figure in ("R", "KL")}
+        rows.append({"task": task, "seed": seed} | figures)
+    save_table("edge_circuits_targets", rows)
 
 
 def fresh_prompts(task: str) -> list[dict]:
@@ -52,23 +131,23 @@ def fresh_prompts(task: str) -> list[dict]:
     return records
 
 
+def edges_of(task: str, circuit: str, seed: int = plan["audited seed"]) -> Edges:
+    return top(task, seed, *plan["audited circuits"][circuit])
+
+
+@functools.cache
 def audit(task: str, circuit: str) -> gpt2np.Result:
-    edges = search(task, plan["audited seed"]).edges(circuit)
-    options = {"replace": "resample,mean", "tests": "faithfulness,completeness"}
-    return once(f"{task}-{circuit}", gpt2np.audit, fresh_prompts(task), edges, **options)
-
-
-def targets(task: str, seed: int) -> dict:
-    summary = search(task, seed).summary
-    figures = {"empty": summary["ends"]["empty"]} | {each["name"]: each["test"] for each in summary["curve"]}
-    row = {"task": task, "seed": seed, "model top1": summary["ends"]["full"]["top1"]}
-    for name in ("empty", "search-200", "top-200", "top-800", "top-1600", "top-3200", "random-200-0"):
-        row |= {f"{name} {figure}": figures[name][figure] for figure in ("R", "kl", "top1")}
-    return row | {f"beats by {figure}": worth["beats"] for figure, worth in summary["worth"].items()}
+    folder = RUNS / "-".join(map(str, [task, *plan["audited circuits"][circuit]]))
+    if folder.exists():
+        return gpt2np.resume(folder, model, progress=True)
+    tests = "faithfulness,completeness"  # under resampling; the mean gets faithfulness alone
+    return gpt2np.audit(
+        model, fresh_prompts(task), edges_of(task, circuit), tests=tests, out=folder, progress=True
+    )
 
 
 def heads_of(task: str, circuit: str) -> set[str]:
-    edges = search(task, plan["audited seed"]).edges(circuit).connected()
+    edges = edges_of(task, circuit).connected()
     return {sender for name in edges.names() if (sender := name.partition("->")[0]).startswith("L")}
 
 
@@ -82,7 +161,7 @@ def measure(task: str, circuit: str) -> list[float]:
     result = audit(task, circuit)
     empty = {replace: errors(result, replace, "circuit").mean() for replace in ("resample", "mean")}
     systems = result.figures(replace="resample")["systems"]
-    first, second = (search(task, seed).edges(circuit) for seed in plan["searches"][task][:2])
+    first, second = edges_of(task, circuit), edges_of(task, circuit, plan["other seed"])
     return [
         errors(result, "resample").mean() / empty["resample"],
         (errors(result, "resample") <= empty["resample"] / 2).mean(),
@@ -133,11 +212,8 @@ def draw_audits() -> None:
     save_figure("edge_circuits")
 
 
-if len(sys.argv) == 3:
-    task, which = sys.argv[1:]
-    print(search(task, int(which)) if which.isdigit() else audit(task, which))
-else:
-    rows = [targets(task, seed) for task, seeds in plan["searches"].items() for seed in seeds]
-    save_table("edge_circuits_targets", rows)
+if __name__ == "__main__":
+    save_circuits()
+    save_rankings()
     save_audits()
     draw_audits()
