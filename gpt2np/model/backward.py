@@ -23,7 +23,11 @@ def backward(run: Execution, seed: np.ndarray, wanted: Collection[Step]) -> Iter
             on_the_way.add(step)
 
     gradients = {plan.last: seed}
+    sums: dict[Step, np.ndarray] = {}  # for every row, the gradients that ops add to in place
     for step in reversed(plan.steps):
+        if step in sums:
+            added = sums.pop(step)[: plan.steps[step].own_rows]
+            gradients[step] = gradients[step] + added if step in gradients else added
         if step not in gradients:
             continue
         gradient = gradients.pop(step)
@@ -31,7 +35,7 @@ def backward(run: Execution, seed: np.ndarray, wanted: Collection[Step]) -> Iter
             yield step, gradient
         if on_the_way.isdisjoint(step.inputs):
             continue
-        for number, part in enumerate(_derivative(run, step, gradient)):
+        for number, part in enumerate(_derivative(run, step, gradient, sums)):
             earlier = step.inputs[number]
             if part is None or earlier not in on_the_way:
                 continue
@@ -43,7 +47,9 @@ def backward(run: Execution, seed: np.ndarray, wanted: Collection[Step]) -> Iter
 
 
 @without_overflow_warnings
-def _derivative(run: Execution, step: Step, gradient: np.ndarray) -> tuple[np.ndarray | None, ...]:
+def _derivative(
+    run: Execution, step: Step, gradient: np.ndarray, sums: dict[Step, np.ndarray]
+) -> tuple[np.ndarray | None, ...]:
     planned = run.plan.steps[step]
     if not isinstance(step, Call):
         passed = gradient.copy() if planned.edits else gradient
@@ -53,6 +59,10 @@ def _derivative(run: Execution, step: Step, gradient: np.ndarray) -> tuple[np.nd
     arrays = run.tape.pop(step)
     for number in range(step.n_gathered):
         arrays[number] = arrays[number][: len(gradient)]
+    for number in range(step.n_gathered, len(arrays)) if step.op.adds_up else ():
+        if step.inputs[number] not in sums:
+            sums[step.inputs[number]] = np.zeros(arrays[number].shape, np.float32)
+        arrays[number] = sums[step.inputs[number]]
     if step.op.laid_out:
         return step.op.derivative(gradient, *arrays, *step.constants, layout=planned.layout)
     return step.op.derivative(gradient, *arrays, *step.constants)

@@ -52,14 +52,13 @@ def _in_groups(
 
 
 def d_receive(gradient: np.ndarray, stream: np.ndarray, *rest: np.ndarray, layout: Layout) -> tuple:
-    mask, *changes, weights = rest
-    d_changes = [np.zeros(change.shape, np.float32) for change in changes]
+    mask, *d_changes, weights = rest
     for group in _in_groups(d_changes, weights, layout):
         kernels.d_add_terms(*group, mask, gradient)
-    return gradient.sum(axis=1), None, *d_changes
+    return gradient.sum(axis=1), None
 
 
-@op(d_receive, laid_out=True, gathered=2, linear=True)
+@op(d_receive, laid_out=True, gathered=2, linear=True, adds_up=True)
 def receive(stream: np.ndarray, *rest: np.ndarray, layout: Layout) -> np.ndarray:
     """[row, receiver, d_model]: the stream plus, for each sender, its weight times its change.
 

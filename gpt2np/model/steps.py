@@ -24,7 +24,8 @@ class Op:
     linear: bool = False  # the derivative reads only the arrays' shapes, so they need not be kept for it
     laid_out: bool = False  # both take the plan's `layout`
     gathered: int | None = None  # the arrays after this many are passed whole, and read through the layout
-    causal: bool = False  # a row reads those arrays at its own token and at every earlier one
+    adds_up: bool = False  # the derivative adds to those arrays' gradients, which it gets in their place
+    causal: bool = False  # a row reads the whole arrays at its own token and at every earlier one
 
     def __call__(self, *arguments: Any) -> Array:
         inputs = tuple(argument for argument in arguments if isinstance(argument, Step))

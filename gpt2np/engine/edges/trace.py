@@ -156,7 +156,7 @@ class EdgeTrace:
     def _look_up(self, table: SlotValues) -> Step:
         return lookup(Given(self.lanes.by_cell(table.row)), table.values)
 
-    def change(self, place: Place, output: Array, donor: Array, senders: np.ndarray) -> Array:
+    def _change(self, place: Place, output: Array, donor: Array, senders: np.ndarray) -> Array:
         """[row, sender, d_model], from the outputs of a place's live senders and the donors of all."""
         if place.site != "z":
             return copies(output, 1) - donor
@@ -174,7 +174,7 @@ class EdgeTrace:
         senders = senders[self.has_term[senders].any(axis=1)]
         if len(senders):
             donor = self._look_up(self.donors.output(place))
-            self.changes.append((senders, self.change(place, output, donor, senders)))
+            self.changes.append((senders, self._change(place, output, donor, senders)))
         return output
 
     def _receive(self, place: Place, stream: Step) -> Step:

@@ -1,5 +1,6 @@
 """One forward and backward pass of a metric, for lanes that share no row where a gradient is wanted."""
 
+import functools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from gpt2np.checkpoint.config import Config
 from gpt2np.engine.donors import SlotValues
 from gpt2np.engine.readout.columns import Readout
 from gpt2np.engine.readout.scores import PassScores
-from gpt2np.engine.slots import Lanes
+from gpt2np.engine.slots import Lanes, Slots
 from gpt2np.metrics.record import Slopes
 from gpt2np.model.assign import by_unit
 from gpt2np.model.backward import backward
@@ -20,7 +21,7 @@ from gpt2np.model.planner import make_plan
 from gpt2np.model.steps import Step, Stop
 from gpt2np.sites import Place, units_at
 
-TASK_BYTES = 230 * 2**20
+TASK_BYTES = 256 * 2**20
 
 
 def tape_bytes(config: Config) -> int:
@@ -29,11 +30,29 @@ def tape_bytes(config: Config) -> int:
     return 4 * config.n_layer * (3 * config.d_model + 4 * config.n_head * config.d_head + hidden)
 
 
+def score_finals(
+    model: GPT2,
+    readout: Readout,
+    slots: Slots,
+    final: np.ndarray,
+    rows: np.ndarray,
+    sides: np.ndarray,
+    unedited: np.ndarray | None,
+) -> PassScores:
+    """Ready for a gradient. KL needs the model's `unedited` final stream, which becomes the first pass."""
+    if readout.against_the_model:
+        assert unedited is not None
+        rows = np.vstack([len(final) + np.arange(len(unedited)), rows])
+        final, sides = np.concatenate([final, unedited]), np.append(0, sides)
+    return PassScores(readout, model.weights, slots, final, rows, sides, for_gradient=True)
+
+
 class Differentiation:
     """Gradients are taken in the last `count` lanes, from the first slot `wanted` in each prompt onward.
 
     With `every_row`, those rows are computed even where nothing reads them. In a sparse circuit, the slope
-    of an edge at zero needs its sender's change all the same.
+    of an edge at zero needs its sender's change all the same. With `beside_the_model`, the lane before those
+    lanes is the unedited model, which is run forward only.
     """
 
     def __init__(
@@ -44,8 +63,10 @@ class Differentiation:
         count: int,
         wanted: np.ndarray,
         every_row: bool = False,
+        beside_the_model: bool = False,
     ) -> None:
         self.model, self.readout, self.lanes, self.count = model, readout, lanes, count
+        self.beside_the_model = beside_the_model
         slots = lanes.slots
         self.read = readout.slots_read(slots)
         is_end = np.arange(len(slots)) == slots.ends[slots.prompt_of]
@@ -53,7 +74,7 @@ class Differentiation:
         self.own = np.flatnonzero(is_own)  # slots
         own = np.zeros(lanes.cell.shape, bool)
         own[-count:] = is_own
-        readout_cells = lanes.cell[-count:, self.read].ravel()
+        readout_cells = lanes.cell[-count - beside_the_model :, self.read].ravel()
         self.cells: Cells = replace(lanes.cells(self.read, own), readout=readout_cells, keep_own=every_row)
 
     def forward(
@@ -67,33 +88,45 @@ class Differentiation:
         """`stops` will be asked for gradients, and `keep` for values. KL needs the `unedited` finals."""
         self.plan = make_plan(last, self.cells, swaps, locate={*stops, *keep})
         self.execution = Execution(self.plan, keep, for_gradients=True)
-        final = self.execution.final()
-        rows = self.plan.readout.reshape(self.count, -1)
-        sides = self.lanes.sides[-self.count :]
-        if self.readout.against_the_model:
-            assert unedited is not None
-            rows = np.vstack([len(final) + np.arange(len(self.read)), rows])
-            final = np.concatenate([final, unedited.at(self.read)[:, 0]])
-            sides = np.append(0, sides)
-        self.scores = PassScores(self.readout, self.model.weights, self.lanes.slots, final, rows, sides, True)
+        self.final = self.execution.final()
+        self.flops = self.plan.flops() + self.plan.flops(own=True)  # so far
+        rows = self.plan.readout.reshape(-1, len(self.read))
+        self.rows = rows[-self.count :]  # [lane, slot read] a row of `final`
+        self.unedited = None if unedited is None else unedited.at(self.read)[:, 0]
+        if self.beside_the_model:
+            self.unedited = self.final[rows[0]]
 
-    @property
-    def flops(self) -> int:
-        return self.plan.flops() + 2 * (self.plan.flops(own=True) + self.scores.flops)
+    @functools.cached_property
+    def scores(self) -> PassScores:
+        slots, sides = self.lanes.slots, self.lanes.sides[-self.count :]
+        scores = score_finals(self.model, self.readout, slots, self.final, self.rows, sides, self.unedited)
+        self.flops += 2 * scores.flops
+        return scores
 
-    def table(self, kept: Step, place: Place) -> SlotValues:
-        """A kept step's values at a place, in the first of the lanes. The others' are freed."""
-        rows, row = np.unique(self.plan.row_of_cell[kept][self.lanes.cell[-self.count]], return_inverse=True)
-        values = take(self.execution.values.pop(kept), rows)
+    def tables(self, kept: Step, place: Place) -> list[SlotValues]:
+        """A kept step's values at a place: in the model's lane, if any, and in the first with a gradient."""
+        values = self.execution.values.pop(kept)
         if values.ndim == 2:  # otherwise it is by head already, and may lack those that are dead
             values = by_unit(values, units_at(place.site, self.model.config))
-        return SlotValues(values, row)
+        tables = []
+        for cells in self.lanes.cell[-self.count - self.beside_the_model :][: 1 + self.beside_the_model]:
+            rows, row = np.unique(self.plan.row_of_cell[kept][cells], return_inverse=True)
+            tables.append(SlotValues(take(values, rows), row))
+        return tables
 
-    def backward(
-        self, stops: Collection[Stop], slopes: Slopes | None = None
-    ) -> Iterator[tuple[Stop, np.ndarray]]:
+    def seed(self, slopes: Slopes | None = None) -> np.ndarray:
+        """The gradient at the final stream, given the derivative by each column; by default the metric's."""
+        return self.scores.gradient(self.scores.metric_slopes() if slopes is None else slopes)
+
+    def seed_from(self, by_lane: np.ndarray) -> np.ndarray:
+        """The same, given as [lane, slot read, d_model]."""
+        seed = np.zeros_like(self.final)
+        seed[self.rows] = by_lane  # lanes share only rows that pass no gradient back
+        return seed
+
+    def backward(self, stops: Collection[Stop], seed: np.ndarray) -> Iterator[tuple[Stop, np.ndarray]]:
         """Each stop's gradient [own slot, ...], summed over the lanes, from the last stop to the first."""
-        seed = self.scores.gradient(self.scores.metric_slopes() if slopes is None else slopes)
+        self.flops += self.plan.flops(own=True)
         seed = seed[: self.plan.steps[self.plan.last].own_rows]
         for stop, gradient in backward(self.execution, seed, stops):
             assert isinstance(stop, Stop)

@@ -6,68 +6,115 @@ from itertools import groupby, product
 import numpy as np
 
 from gpt2np.circuits.edges import Edges
-from gpt2np.engine.edges.trace import EdgeTrace
+from gpt2np.engine.edges.trace import EdgeTrace, ends_at
 from gpt2np.engine.gradients.differentiate import Differentiation
-from gpt2np.metrics.record import Slopes
 from gpt2np.model.assign import by_unit
-from gpt2np.model.layout import index_or_slice
+from gpt2np.model.layout import even_slices, index_or_slice
 from gpt2np.model.steps import Stop
 from gpt2np.sites import Place
 
-LAYERS_AT_ONCE = 2  # of receivers: the changes are then read half as often
+KEPT_BYTES, TILE_BYTES = 128 * 2**20, 24 * 2**20  # of senders' changes; see SenderChanges
 
 
-def sender_changes(
-    traced: EdgeTrace, slots: np.ndarray, values: Callable[[Place, np.ndarray], tuple[np.ndarray, np.ndarray]]
-) -> np.ndarray:
-    """[live sender, slot, d_model]: each one's output less its replacement."""
-    width = traced.weights.token_embedding.shape[1]
-    changes = np.empty((max(1, traced.live.sum()), len(slots), width), np.float32)
-    first = 0
-    for stop, senders in traced.senders.items():
-        live, replacement = values(stop.place, slots)
-        if stop.place.site != "z":
-            live = live[:, 0]
-        change = traced.change(stop.place, live, replacement, senders)
-        changes[first : first + len(senders)] = change.transpose(1, 0, 2)
-        first += len(senders)
-    return changes
+class SenderChanges:
+    """Each live sender's output less its replacement, at some slots.
+
+    A head's change is far wider after the output projection than before it. So the changes of a long prompt
+    are held as they are before the projection, and projected again, a tile of rows at a time, for each layer
+    of receivers. `values` gives a place's live values and its replacements, each [slot, unit, width].
+    """
+
+    def __init__(
+        self, traced: EdgeTrace, rows: int, values: Callable[[Place], tuple[np.ndarray, ...]]
+    ) -> None:
+        self.width = traced.weights.token_embedding.shape[1]
+        # For each live sender: its change [row, width of its site], and a head's part of the projection.
+        self._narrow: list[tuple[np.ndarray, np.ndarray | None]] = []
+        for stop, senders in traced.senders.items():
+            live, replacement = values(stop.place)
+            units = senders - ends_at(stop.place, traced.graph)[0]
+            change = live - replacement[:, index_or_slice(units)]  # `live` has no dead heads
+            if stop.place.site == "z":
+                projection = traced.weights.layers[stop.place.layer].attn_out.weight
+                by_head = projection.reshape(-1, change.shape[2], self.width)
+                self._narrow += [(change[:, place], by_head[head]) for place, head in enumerate(units)]
+            else:
+                self._narrow.append((change[:, 0], None))
+
+        row_bytes = 4 * self.width * len(self._narrow)
+        self._kept = None
+        self.tiles = [slice(0, rows)]
+        if rows * row_bytes <= KEPT_BYTES:
+            self._kept, self._narrow = self.in_stream(len(self._narrow), self.tiles[0]), []
+        else:
+            self.tiles = even_slices(0, rows, max(1, TILE_BYTES // row_bytes))
+
+    def in_stream(self, senders: int, tile: slice) -> np.ndarray:
+        """[sender, row, d_model], for the first few senders."""
+        if self._kept is not None:
+            return self._kept[:senders]
+        changes = np.empty((senders, tile.stop - tile.start, self.width), np.float32)
+        for out, (change, projection) in zip(changes, self._narrow, strict=False):
+            if projection is None:
+                out[:] = change[tile]
+            else:
+                np.matmul(change[tile], projection, out=out)
+        return changes
 
 
 def edge_slopes(
-    traced: EdgeTrace, run: Differentiation, changes: np.ndarray, edges: Edges, slopes: Slopes | None = None
+    traced: EdgeTrace, run: Differentiation, changes: SenderChanges, edges: Edges, seed: np.ndarray
 ) -> np.ndarray:
-    """[edge, prompt]. Without `slopes`, the derivative is that of the metric."""
+    """[edge, prompt]. `seed` is the gradient at the final stream, as `run.backward` takes it."""
     graph, slots = traced.graph, run.lanes.slots
     live = np.flatnonzero(traced.live)
     at = [slots.at(position)[run.own] for position in edges.positions]
     in_prompt = slots.prompt_of[run.own] == np.arange(len(slots.prompts))[:, None]
-    # For each position and each prompt, its rows.
-    groups = [index_or_slice(np.flatnonzero(there & mine)) for there, mine in product(at, in_prompt)]
+    # A group is one prompt's rows at one position. For each tile, the rows of each group within the tile.
+    groups = [
+        [index_or_slice(np.flatnonzero((there & mine)[tile])) for there, mine in product(at, in_prompt)]
+        for tile in changes.tiles
+    ]
 
-    found = np.zeros((len(groups), *graph.valid.shape), np.float32)
-    for receivers, gradients in _stacked(traced, run.backward(traced.receivers, slopes)):
+    found = np.zeros((len(at) * len(in_prompt), *graph.valid.shape), np.float32)
+    layers_at_once = 2 if len(changes.tiles) == 1 else 1  # two read the changes half as often, in more memory
+    for receivers, parts in _by_layers(traced, run.backward(traced.receivers, seed), layers_at_once):
         # Senders are numbered in the order of the pass, so these receivers read the first few.
-        earlier = np.count_nonzero(graph.valid[live][:, receivers].any(axis=1))
-        for number, rows in enumerate(groups):
-            by_sender, by_receiver = changes[:earlier, rows], gradients[:, rows]
-            size = by_receiver[0].size
-            products = by_receiver.reshape(len(receivers), size) @ by_sender.reshape(earlier, size).T
-            found[number, live[:earlier], receivers[:, None]] = products
+        earlier = int(graph.valid[live][:, receivers].any(axis=1).sum())
+        for tile, its_groups in zip(changes.tiles, groups, strict=True):
+            products = _dots(_stacked(parts, tile), changes.in_stream(earlier, tile), its_groups)
+            found[:, live[:earlier], receivers[:, None]] += products
+        parts.clear()  # before the next layers' gradients are made
     by_position = found.reshape(len(at), len(in_prompt), -1)
     return np.concatenate(
         [each[:, flat].T for each, flat in zip(by_position, edges.indices.values(), strict=True)]
     )
 
 
-def _stacked(
-    traced: EdgeTrace, gradients: Iterator[tuple[Stop, np.ndarray]]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """A few layers' receivers at a time, with their gradients as one [receiver, slot, d_model]."""
-    for _, together in groupby(gradients, lambda found: found[0].place.layer // LAYERS_AT_ONCE):
-        parts = {stop: by_unit(gradient, 1).transpose(1, 0, 2) for stop, gradient in together}
-        receivers = np.concatenate([traced.receivers[stop] for stop in parts])
-        stacked = np.empty((len(receivers), *next(iter(parts.values())).shape[1:]), np.float32)
-        np.concatenate([*parts.values()], out=stacked)
-        parts.clear()
-        yield receivers, stacked
+def _by_layers(
+    traced: EdgeTrace, gradients: Iterator[tuple[Stop, np.ndarray]], layers: int
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """A few layers' receivers at a time, and their gradients, in parts [row, receiver, d_model]."""
+    for _, together in groupby(gradients, lambda found: found[0].place.layer // layers):
+        receivers, parts = [], []
+        for stop, gradient in together:
+            receivers.append(traced.receivers[stop])
+            parts.append(by_unit(gradient, 1))
+        yield np.concatenate(receivers), parts
+
+
+def _stacked(parts: list[np.ndarray], tile: slice) -> np.ndarray:
+    """[receiver, row, d_model], laid out in that order."""
+    by_receiver = [part[tile].transpose(1, 0, 2) for part in parts]
+    stacked = np.empty((sum(map(len, by_receiver)), *by_receiver[0].shape[1:]), np.float32)
+    return np.concatenate(by_receiver, out=stacked)
+
+
+def _dots(gradients: np.ndarray, changes: np.ndarray, groups: list[np.ndarray | slice]) -> np.ndarray:
+    """[group, receiver, sender]: the sum over a group's rows of gradient . change."""
+    dots = np.empty((len(groups), len(gradients), len(changes)), np.float32)
+    for out, rows in zip(dots, groups, strict=True):
+        by_receiver, by_sender = gradients[:, rows], changes[:, rows]
+        size = by_receiver[0].size
+        np.matmul(by_receiver.reshape(len(gradients), size), by_sender.reshape(len(changes), size).T, out=out)
+    return dots

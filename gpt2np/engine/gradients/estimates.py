@@ -4,7 +4,9 @@ With `steps`, the gradient is averaged over embeddings on the way from the corru
 as EAP-IG does.
 """
 
-from collections.abc import Iterator, Mapping
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +18,8 @@ from gpt2np.engine.edges.passes import is_sparse, trace_conditions
 from gpt2np.engine.edges.trace import SENDERS, EdgeDonors
 from gpt2np.engine.edits import CORRUPT, Edit, Region, footprint, source_named, with_sources
 from gpt2np.engine.gradients.differentiate import TASK_BYTES, Differentiation, tape_bytes
-from gpt2np.engine.gradients.edge_slopes import edge_slopes, sender_changes
+from gpt2np.engine.gradients.edge_slopes import SenderChanges, edge_slopes
+from gpt2np.engine.gradients.portions import Portion, portions_of
 from gpt2np.engine.key_axis import slot_of_key, with_keys
 from gpt2np.engine.nodes.grid import Grid
 from gpt2np.engine.slots import Lanes, Slots, slot_count
@@ -48,17 +51,19 @@ class EstimateTask(PassesTask):
 
     def cut(self, model: GPT2) -> list[Piece]:
         whole = self.whole()
-        # The tokens before a pair differs keep nothing for the backward pass, but are still run.
-        lengths = [slot_count(self.prompts[sample]) for sample in whole.samples]
-        if self.begins_like_its_donor:
-            for number, sample in enumerate(whole.samples):
-                before_differing = int(Slots([self.prompts[sample]]).differing().argmax())
-                lengths[number] -= 3 * before_differing // 4
         steps = self.steps or 1
-        for_memory = chunk_count(sum(lengths), TASK_BYTES / self._token_bytes(model, steps))
-        for_threads = chunk_count(sum(lengths) * steps, np.inf)
-        count = max(for_memory, for_threads)
-        return [Piece(whole.samples[run], [0]) for run in split_evenly(lengths, count)]
+        token_bytes = self._token_bytes(model, steps)
+        sizes, rows = [], 0
+        for prompt in (self.prompts[sample] for sample in whole.samples):
+            # The tokens before a pair differs are run once for all the steps, and take no gradient.
+            shared = int(Slots([prompt]).differing().argmax()) if self.begins_like_its_donor else 0
+            own = slot_count(prompt) - shared
+            sizes.append(own * token_bytes + shared * tape_bytes(model.config))
+            rows += own * steps + shared
+        count = max(
+            chunk_count(rows, np.inf), chunk_count(sum(sizes) / token_bytes, TASK_BYTES / token_bytes)
+        )
+        return [Piece(whole.samples[run], [0]) for run in split_evenly(sizes, count)]
 
     def _token_bytes(self, model: GPT2, lanes: int) -> int:
         config = model.config
@@ -69,9 +74,9 @@ class EstimateTask(PassesTask):
         if self.conditions[0].edits:
             vectors *= 3
         vectors += (5 + 2 * lanes) * config.n_head
-        return lanes * tape_bytes(config) + 4 * config.d_model * vectors
+        return (lanes + (lanes > 1)) * tape_bytes(config) + 4 * config.d_model * vectors
 
-    def _steps_at_once(self, model: GPT2, tokens: int) -> int:
+    def steps_at_once(self, model: GPT2, tokens: int) -> int:
         """All of them, unless the prompts are long."""
         lanes = self.steps or 1
         while lanes > 1 and tokens * self._token_bytes(model, lanes) > 1.5 * TASK_BYTES:
@@ -84,72 +89,109 @@ class EstimateTask(PassesTask):
         return sources == {CORRUPT} and not self.conditions[0].corrupt
 
     def run(self, model: GPT2) -> Arrays:
-        slots = Slots(self.prompts)
         kind = _EdgeEstimator if isinstance(self.parts, Edges) else _NodeEstimator
-        estimator = kind(self, model, slots)
-        steps = self.steps or 1
-        lanes = self._steps_at_once(model, int(estimator.wanted.sum()))
-        effects = np.zeros((len(self.parts), len(self.prompts)))
-        for first in range(0, steps, lanes):
-            effects += estimator.effects(np.arange(first, min(first + lanes, steps)) / steps)
+
+        def forward(portion: Portion) -> Iterator[Differentiation]:
+            estimator = kind(self, model, portion)
+            return map(estimator.forward, estimator.turns)
+
+        effects, flops = np.zeros((len(self.parts), len(self.prompts))), 0
+        for portion in portions_of(self, model, Slots(self.prompts), forward):
+            estimator = kind(self, model, portion)
+            for steps in estimator.turns:
+                effects += estimator.effects(steps)
+            scores, flops = estimator.scores, flops + portion.flops + estimator.flops
+            del estimator  # with its tables, before the next portion's are made
         return {
-            "effects": (effects / steps).astype(np.float32),
-            "scores": estimator.scores,
-            FLOPS: np.array([estimator.flops], np.float64),
+            "effects": (effects / (self.steps or 1)).astype(np.float32),
+            "scores": scores,
+            FLOPS: np.array([flops], np.float64),
         }
 
 
-class _Estimator:
-    """Two sets of values are needed. One is recorded beforehand, and the other read from the first pass."""
+class _Estimator(ABC):
+    """An estimate needs each part's live value and its replacement, besides the gradient.
 
-    def __init__(self, task: EstimateTask, model: GPT2, slots: Slots, places: set[str] | set[Place]) -> None:
-        self.task, self.model, self.slots, self.flops = task, model, slots, 0
-        self.wanted = np.any([slots.at(at) for at in Edit(task.parts, "zero").positions], axis=0)
+    With one gradient, its pass gives the live values. With steps, the first step is the corrupt run, and so
+    gives the replacements. The live values then come from one more lane of that pass, which shares the
+    tokens before the pair differs; or, where memory is short, from a pass of their own.
+    """
+
+    read: dict[Stop, Step]  # for each stop of the last pass whose values are needed, the step that has them
+
+    def __init__(
+        self, task: EstimateTask, model: GPT2, portion: Portion, sites: set[str] | set[Place]
+    ) -> None:
+        self.task, self.model, self.portion, self.slots, self.flops = task, model, portion, portion.slots, 0
+        self.wanted = np.any([self.slots.at(at) for at in Edit(task.parts, "zero").positions], axis=0)
         if task.begins_like_its_donor:
-            self.wanted &= slots.differing()
-        self.donors = task.tables(model, slots)
+            self.wanted &= self.slots.differing()
+        steps, at_once = np.arange(task.steps or 1), task.steps_at_once(model, int(self.wanted.sum()))
+        self.turns = np.split(steps, steps[at_once::at_once])  # the steps that are run together
+        self.beside_the_model = bool(task.steps) and at_once > 1 and len(self.turns) == 1
+
+        self.donors = dict(portion.donors)
         self.live: Donor | None = None
         self.unedited: SlotValues | None = None
         final = Place(model.config.n_layer, "final")
-        if task.steps:
-            self.live = self._record({"final", *places}, corrupt=False)
+        if task.steps and not self.beside_the_model:
+            self.live = self._record({"final", *sites}, corrupt=False)
             self.unedited = self.live(final)
-            return
-        if task.readout.against_the_model:
+        elif task.readout.against_the_model and not task.steps:
             self.unedited = self._record({"final"}, corrupt=False)(final)
         edits = [edit for lane in with_sources(task.conditions) for edit in lane.edits]
-        if task.replacement == "resample" or any(edit.source == CORRUPT for edit in edits):
+        if not task.steps and CORRUPT in [source_named(task.replacement), *(edit.source for edit in edits)]:
             edited = {region.site for edit in edits for region in edit.footprints[0]}
-            self.donors[CORRUPT] = self._record({*places, *edited}, corrupt=True)
+            self.donors[CORRUPT] = self._record({*sites, *edited}, corrupt=True)
 
-    def _record(self, places: set[str | Place], corrupt: bool) -> Donor:
+    def _record(self, sites: set[str | Place], corrupt: bool) -> Donor:
+        """The pass is run when its values are first asked for."""
         read = self.task.readout.slots_read(self.slots)
-        unedited = UneditedPass(self.model, self.slots, places, read, corrupt)
+        unedited = UneditedPass(self.model, self.slots, sites, read, corrupt)
         self.flops += unedited.plan.flops()
-        return unedited.donor()
+        donor = functools.cache(unedited.donor)
+        return lambda place: donor()(place)
 
-    def _blend(self, lanes: Lanes, shares: np.ndarray, others: Swaps = no_swaps) -> Swaps:
-        """Each lane's embedding is that share of the way from the corrupt prompt's to the prompt's."""
+    @abstractmethod
+    def forward(self, steps: np.ndarray) -> Differentiation: ...
+
+    @abstractmethod
+    def _backward(self, run: Differentiation, seed: np.ndarray) -> np.ndarray: ...
+
+    def effects(self, steps: np.ndarray) -> np.ndarray:
+        """[part, prompt], summed over some steps."""
+        run = self.forward(steps)
+        if steps[0] == 0:
+            self._read_first_pass(run)
+        effects = self._backward(run, self.portion.seed_of(run, steps[0]))
+        self.flops += run.flops
+        return effects
+
+    def _blend(self, lanes: Lanes, steps: np.ndarray, others: Swaps = no_swaps) -> Swaps:
+        """Each step's embedding is its share of the way from the corrupt prompt's to the prompt's."""
         if not self.task.steps:
             return others
         changed = np.flatnonzero(self.slots.tokens[0] != self.slots.tokens[1])
         clean, corrupt = self.model.weights.token_embedding[self.slots.tokens[:, changed]]
-        table = corrupt + shares.astype(np.float32)[:, None, None] * (clean - corrupt)
+        table = corrupt + (steps / self.task.steps).astype(np.float32)[:, None, None] * (clean - corrupt)
         row = np.full(lanes.cell.shape, -1)
-        row[:, changed] = np.arange(len(shares) * len(changed)).reshape(len(shares), -1)
+        row[-len(steps) :, changed] = np.arange(len(steps) * len(changed)).reshape(len(steps), -1)
         of_cell = lanes.by_cell(row)
         masks = np.array([[False], [True]])
         mask = (of_cell >= 0).astype(np.int64)
         swap = Swap(masks, mask, of_cell, table.reshape(-1, 1, clean.shape[1]))
         return lambda place: [swap] if place.site == "embedding" else ()
 
-    def _read_first_pass(self, run: Differentiation, stops: Mapping[Stop, Step]) -> None:
-        self.scores = self.task.readout.metric.value(run.scores.columns)[-run.count]  # [prompt]
-        tables = {stop.place: run.table(step, stop.place) for stop, step in stops.items()}
-        if self.task.steps:  # the first step is the corrupt run itself
-            self.donors[CORRUPT] = tables.__getitem__
+    def _read_first_pass(self, run: Differentiation) -> None:
+        if self.portion.scores is None:
+            self.scores = self.task.readout.metric.value(run.scores.columns)[-run.count]  # [prompt]
         else:
-            self.live = tables.__getitem__
+            self.scores = self.portion.scores
+        tables = {stop.place: run.tables(step, stop.place) for stop, step in self.read.items()}
+        if self.task.steps:
+            self.donors[CORRUPT] = lambda place: tables[place][-1]
+        if self.live is None:
+            self.live = lambda place: tables[place][0]
 
     def _values(self, place: Place, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The live values and their replacements, [slot, unit, width]."""
@@ -158,28 +200,29 @@ class _Estimator:
 
 
 class _NodeEstimator(_Estimator):
-    def __init__(self, task: EstimateTask, model: GPT2, slots: Slots) -> None:
+    def __init__(self, task: EstimateTask, model: GPT2, portion: Portion) -> None:
         assert isinstance(task.parts, tuple)
         self.nodes = task.parts
         self.places = {Place(node.layer, node.site) for node in self.nodes}
-        super().__init__(task, model, slots, self.places)
+        super().__init__(task, model, portion, self.places)
 
-    def effects(self, shares: np.ndarray) -> np.ndarray:
-        task, model, slots = self.task, self.model, self.slots
-        grid = Grid(slots, [], self.donors, model.config, apart=[task.conditions[0]] * len(shares))
-        run = Differentiation(model, task.readout, grid.lanes, len(shares), self.wanted)
+    def forward(self, steps: np.ndarray) -> Differentiation:
+        task, model, beside = self.task, self.model, self.beside_the_model
+        apart = [task.conditions[0]] * (len(steps) + beside)
+        grid = Grid(self.slots, [], self.donors, model.config, apart=apart)
+        run = Differentiation(
+            model, task.readout, grid.lanes, len(steps), self.wanted, beside_the_model=beside
+        )
         last = trace(model.weights, run.cells, {"embedding", "neurons", *self.places, *grid.places})
         stops = [stop for stop in stops_up_to(last) if stop.place in self.places]
-        is_first = shares[0] == 0
-        swaps = self._blend(grid.lanes, shares, grid.swaps)
-        read = {stop: stop.inputs[0] if task.as_computed else stop for stop in stops}
-        run.forward(last, set(stops), set(read.values()) if is_first else (), swaps, self.unedited)
-        if is_first:
-            self._read_first_pass(run, read)
-        self.flops += run.flops
+        self.read = {stop: stop.inputs[0] if task.as_computed else stop for stop in stops}
+        keep = set(self.read.values()) if steps[0] == 0 else ()
+        run.forward(last, set(stops), keep, self._blend(grid.lanes, steps, grid.swaps), self.unedited)
+        return run
 
+    def _backward(self, run: Differentiation, seed: np.ndarray) -> np.ndarray:
         by_prompt = {}
-        for stop, gradient in run.backward(set(stops)):
+        for stop, gradient in run.backward(self.read, seed):
             terms = self._terms(stop.place, gradient, run.own)
             for region, effects in self._by_region(stop.place, terms, run):
                 by_prompt[stop.place.layer, region] = effects
@@ -215,34 +258,40 @@ class _NodeEstimator(_Estimator):
 
 
 class _EdgeEstimator(_Estimator):
-    def __init__(self, task: EstimateTask, model: GPT2, slots: Slots) -> None:
-        super().__init__(task, model, slots, set(SENDERS))
+    def __init__(self, task: EstimateTask, model: GPT2, portion: Portion) -> None:
+        assert isinstance(task.parts, Edges)
+        self.edges = task.parts
+        super().__init__(task, model, portion, set(SENDERS))
         # Only a condition that drops edges asks for the donors in its pass, and it takes no steps.
         source, donors = source_named(task.replacement), self.donors
-        self.edge_donors = EdgeDonors(model, slots, lambda place: donors[source](place), source == CORRUPT)
+        self.edge_donors = EdgeDonors(model, self.slots, lambda at: donors[source](at), source == CORRUPT)
 
-    def effects(self, shares: np.ndarray) -> np.ndarray:
-        task, edges, condition = self.task, self.task.parts, self.task.conditions[0]
-        assert isinstance(edges, Edges)
-        lanes = Lanes(self.slots, [False] * len(shares))
-        from_empty = is_sparse(condition, edges.graph)
-        run = Differentiation(self.model, task.readout, lanes, len(shares), self.wanted, every_row=from_empty)
-        traced = trace_conditions(
+    def forward(self, steps: np.ndarray) -> Differentiation:
+        task, condition, beside = self.task, self.task.conditions[0], self.beside_the_model
+        lanes = Lanes(self.slots, [False] * (len(steps) + beside))
+        from_empty = is_sparse(condition, self.edges.graph)
+        run = Differentiation(self.model, task.readout, lanes, len(steps), self.wanted, from_empty, beside)
+        self.traced = traced = trace_conditions(
             self.edge_donors,
             [condition],
             lanes,
             run.cells,
             from_empty,
             for_gradients=True,
-            could_be_kept=edges if task.as_computed else None,
+            could_be_kept=self.edges if task.as_computed else None,
         )
-        is_first = shares[0] == 0
-        stops = {*traced.senders, *traced.receivers}
-        swaps = self._blend(lanes, shares)
-        run.forward(traced.last, stops, traced.senders if is_first else (), swaps, self.unedited)
-        if is_first:  # the changes are the same at every step
-            self._read_first_pass(run, {stop: stop for stop in traced.senders})
-            self.changes = sender_changes(traced, run.own, self._values)
+        self.read = {stop: stop for stop in traced.senders}
+        stops, keep = {*traced.senders, *traced.receivers}, traced.senders if steps[0] == 0 else ()
+        run.forward(traced.last, stops, keep, self._blend(lanes, steps), self.unedited)
+        return run
 
-        self.flops += run.flops + 2 * self.changes[0].size * np.count_nonzero(edges.graph.valid)
-        return -edge_slopes(traced, run, self.changes, edges)
+    def _read_first_pass(self, run: Differentiation) -> None:
+        """The changes are the same at every step, so the values that they are made of can then go."""
+        super()._read_first_pass(run)
+        self.changes = SenderChanges(self.traced, len(run.own), lambda place: self._values(place, run.own))
+        self.donors.clear()
+        self.live = None
+
+    def _backward(self, run: Differentiation, seed: np.ndarray) -> np.ndarray:
+        self.flops += 2 * len(run.own) * self.changes.width * np.count_nonzero(self.edges.graph.valid)
+        return -edge_slopes(self.traced, run, self.changes, self.edges, seed)

@@ -13,7 +13,7 @@ from gpt2np.engine.edges.passes import is_sparse, kept_edges
 from gpt2np.engine.edges.task import EdgeTask, edge_donors, source_of
 from gpt2np.engine.edges.trace import EdgeTrace
 from gpt2np.engine.gradients.differentiate import Differentiation, tape_bytes
-from gpt2np.engine.gradients.edge_slopes import edge_slopes, sender_changes
+from gpt2np.engine.gradients.edge_slopes import SenderChanges, edge_slopes
 from gpt2np.engine.readout.scores import PassScores
 from gpt2np.engine.slots import Classes, Lanes, Slots
 from gpt2np.model.gpt2 import GPT2
@@ -94,13 +94,14 @@ class Objective:
         unedited = self.unedited.of(self.donors.slots.of(samples))
         run.forward(traced.last, {*traced.senders, *traced.receivers}, traced.senders, unedited=unedited)
 
-        live = {stop.place: run.table(stop, stop.place) for stop in traced.senders}
-        changes = sender_changes(
-            traced, run.own, lambda at, own: (live[at].at(own), donors.output(at).at(own))
+        live = {stop.place: run.tables(stop, stop.place)[0] for stop in traced.senders}
+        changes = SenderChanges(
+            traced, len(run.own), lambda at: (live.pop(at).at(run.own), donors.output(at).at(run.own))
         )
         model_D, D = self.job.readout.metric.value(run.scores.columns)
         errors = np.column_stack([np.abs(D - model_D), run.scores.columns["kl"][1]])
-        return errors, edge_slopes(traced, run, changes, edges, _by_column(run.scores, usual)).T, run.flops
+        slopes = edge_slopes(traced, run, changes, edges, run.seed(_by_column(run.scores, usual)))
+        return errors, slopes.T, run.flops
 
     def _kept(self, edges: Edges, weights: np.ndarray, classes: Classes) -> np.ndarray:
         """[mask, sender, receiver]: every edge's weight, with a mask for each prompt and class."""
