@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from types import ModuleType
 
+import numpy as np
+
 from gpt2np.errors import InputError
 from gpt2np.families.config import Config, Settings, divided
 from gpt2np.families.rotation import Rotation, read_rotation, rotary_settings
-from gpt2np.families.weights import Array, Layer, Linear, Site, Tensors, Weights
+from gpt2np.families.weights import Array, Layer, Linear, Site, Tensors, Weights, read_only
 
 
 def block(w: Layer, resid: Array, positions: Array, site: Site, ops: ModuleType) -> Array:
@@ -16,6 +18,7 @@ def block(w: Layer, resid: Array, positions: Array, site: Site, ops: ModuleType)
     k = site("k", ops.linear(ops.norm(site("k_in", resid), w.attn_norm), w.k))
     v = site("v", ops.linear(ops.norm(site("v_in", resid), w.attn_norm), w.v))
     q, k = ops.rotate(q, positions, w.rotation), ops.rotate(k, positions, w.rotation)
+    k = ops.subtract(k, w.shared_key)  # which changes no pattern, but keeps float32 accurate
     pattern = site("pattern", ops.attention_pattern(q, k, w.attention_scale))  # [row, head, key position]
     z = site("z", ops.attend(pattern, v))  # [row, head, d_head]
     after_attention = resid + site("attn_out", ops.linear(z, w.attn_out))
@@ -77,6 +80,13 @@ def read_weights(tensors: Tensors, config: NeoXConfig) -> Weights:
         thirds = tensors.linear(name, width, 3 * width, config.attention_bias).thirds()
         return [third.for_heads(config.n_head, config.d_head) for third in thirds]
 
+    def shared_key(k: Linear) -> np.ndarray:
+        """The bias that is not rotated. It adds the same to all of a query's scores, so softmax ignores it.
+
+        In Pythia it would add up to a million, and float32 would lose the differences between the scores.
+        """
+        return read_only(k.bias * (np.arange(config.d_head) >= 2 * len(config.rotation.frequencies)))
+
     def layer(name: str) -> Layer:
         q, k, v = qkv(f"{name}.attention.query_key_value")
         return Layer(
@@ -91,6 +101,7 @@ def read_weights(tensors: Tensors, config: NeoXConfig) -> Weights:
             attention_scale=config.d_head**-0.5,
             n_head=config.n_head,
             rotation=config.rotation,
+            shared_key=shared_key(k),
             parallel=config.parallel,
         )
 

@@ -39,7 +39,7 @@ class Linear(NamedTuple):
         """With an output of [head, d_head]. If it has too few columns, neighbouring heads share them."""
         by_block = self.bias.reshape(-1, d_head)
         blocks = [head // (n_head // len(by_block)) for head in range(n_head)]
-        return Linear(self.weight, _read_only(by_block[blocks]), tuple(blocks))
+        return Linear(self.weight, read_only(by_block[blocks]), tuple(blocks))
 
     def thirds(self) -> list["Linear"]:
         """Of a product that gives q, k and v side by side."""
@@ -75,6 +75,7 @@ class Layer:
     n_head: int
     # What only some families have:
     rotation: Rotation | None = None
+    shared_key: np.ndarray | None = None  # [head, d_head]: a part of every key, which no pattern depends on
     q_norm: Norm | None = None
     k_norm: Norm | None = None
     mlp_gate: Linear | None = None
@@ -91,7 +92,7 @@ class Weights:
     unembedding: np.ndarray  # [vocab, d_model]
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray) -> np.ndarray:
     array.flags.writeable = False
     return array
 
@@ -112,10 +113,10 @@ class Tensors:
 
     def take(self, name: str, *shape: int) -> np.ndarray:
         self.look_at(name, *shape)
-        return _read_only(self.unused.pop(name))
+        return read_only(self.unused.pop(name))
 
     def _bias(self, name: str, width: int, present: bool) -> np.ndarray:
-        return self.take(f"{name}.bias", width) if present else _read_only(np.zeros(width, np.float32))
+        return self.take(f"{name}.bias", width) if present else read_only(np.zeros(width, np.float32))
 
     def linear(self, name: str, n_in: int, n_out: int, bias: bool = True) -> Linear:
         """One that is stored as [out, in], as PyTorch's own are."""

@@ -74,6 +74,11 @@ def rotate(x: np.ndarray, positions: np.ndarray, rotation: Rotation) -> np.ndarr
     return _rotated(x, positions, rotation, backward=False)
 
 
+@op(lambda gradient, x, constant: (gradient,), linear=True)
+def subtract(x: np.ndarray, constant: np.ndarray) -> np.ndarray:
+    return x - constant
+
+
 def d_tanh_gelu(gradient: np.ndarray, x: np.ndarray) -> tuple[np.ndarray]:
     out = np.empty_like(x)
     kernels.d_tanh_gelu(gradient, x, out)

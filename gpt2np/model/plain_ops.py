@@ -35,6 +35,10 @@ def rotate(x: np.ndarray, positions: np.ndarray, rotation: Rotation) -> np.ndarr
     return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
 
 
+def subtract(x: np.ndarray, constant: np.ndarray) -> np.ndarray:
+    return x - constant
+
+
 def attention_pattern(q: np.ndarray, k: np.ndarray, scale: float) -> np.ndarray:
     scores = q.transpose(1, 0, 2) @ k.transpose(1, 2, 0) * scale  # [head, query, key]
     scores = np.where(np.tri(len(q), dtype=bool), scores, -np.inf)

@@ -77,8 +77,8 @@ def test_steering_from_end_onward_covers_the_last_token_and_every_new_one(tiny, 
 
 
 def test_no_token_is_computed_twice(tiny, monkeypatch):
-    rows, norm = [], ops.kernels.layer_norm
-    monkeypatch.setattr(ops.kernels, "layer_norm", lambda x, *rest: rows.append(len(x)) or norm(x, *rest))
+    rows, norm = [], ops.kernels.norm
+    monkeypatch.setattr(ops.kernels, "norm", lambda x, *rest: rows.append(len(x)) or norm(x, *rest))
     tiny.generate([[1, 2, 3, 4, 5, 6, 7]] * 2, 10, seed=0)
     prefix, new = 7 * 5 + 1, 2 * 9 * 6  # two norms a layer; the last MLP runs only at the prompt's END
     assert sum(rows) == prefix + new + 2 * 10

@@ -141,3 +141,15 @@ def test_buffers_that_old_checkpoints_store_are_skipped_and_other_tensors_are_re
     assert_allclose(model.logits([[5, 9, 2]])[0], formula("pythia", [5, 9, 2])[0], atol=1e-4)
     with pytest.raises(InputError, match=r"no use for: .*bias"):
         gpt2np.load(write_checkpoint(tmp_path / "more", tensors, **config | {"attention_bias": False}))
+
+
+def test_a_huge_bias_that_all_keys_share_costs_the_pattern_no_accuracy(tmp_path):
+    """As in Pythia's later layers. Only the second half of a head's dimensions is left unrotated."""
+    tensors, patterns = random_tensors(FAMILIES["pythia"]), []
+    bias = tensors["gpt_neox.layers.0.attention.query_key_value.bias"].reshape(4, 3, 8)
+    tensors["gpt_neox.layers.0.attention.query_key_value.weight"].reshape(4, 3, 8, 32)[:, 1, 4:] = 0
+    for size in (0, 1e6):
+        bias[:, 1, 4:] = size
+        model = gpt2np.load(write_checkpoint(tmp_path / str(size), tensors, **FAMILIES["pythia"]))
+        patterns.append(model.start([[5, 9, 2, 7]]).pattern(0))
+    assert_allclose(*patterns, atol=1e-6)
