@@ -1,7 +1,7 @@
 """A model's weights, as read-only float32 arrays of checked shapes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +80,12 @@ class Layer:
     k_norm: Norm | None = None
     mlp_gate: Linear | None = None
     parallel: bool = False
+
+    def of_heads(self, heads: list[int]) -> "Layer":
+        """With q, k and v for only these heads."""
+        q, k, v = (linear.of_heads(heads) for linear in (self.q, self.k, self.v))
+        shared_key = None if self.shared_key is None else self.shared_key[heads]
+        return replace(self, q=q, k=k, v=v, shared_key=shared_key)
 
 
 @dataclass(frozen=True)

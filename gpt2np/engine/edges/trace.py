@@ -140,7 +140,7 @@ class EdgeTrace:
         layers = []
         for layer, w in enumerate(self.weights.layers):
             heads = np.flatnonzero(self.live[ends_at(Place(layer, "z"), self.graph)]).tolist()
-            layers.append(replace(w, q=w.q.of_heads(heads), k=w.k.of_heads(heads), v=w.v.of_heads(heads)))
+            layers.append(w.of_heads(heads))
         return replace(self.weights, layers=tuple(layers))
 
     def _site(self, layer: int, name: str, x: Step) -> Step:
