@@ -5,20 +5,22 @@ import sys
 
 import numpy as np
 import torch
-from transformers import GPT2LMHeadModel
+from transformers import AutoModelForCausalLM
 
-from benchmarks.measure import sgemm_rate, timed
+from benchmarks.measure import TOLERANCE, sgemm_rate, timed
 from benchmarks.tuned import tuned_study
 from benchmarks.workloads import WORKLOADS
 
 BATCH = 64
+AFTER_HEADS = ("attn.c_proj", "attention.dense", "self_attn.o_proj")  # in GPT-2, GPT-NeoX and Llama
 STUDY_SHARE = [16]  # of the study's 31 conditions, the hooked peers run this one
 
 
 class Transformers:
-    def __init__(self, name: str) -> None:
-        self.model = GPT2LMHeadModel.from_pretrained(name).eval()
-        self.n_layer, self.n_head = self.model.config.n_layer, self.model.config.n_head
+    def __init__(self, name: str, dtype: torch.dtype = torch.float32) -> None:
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).eval()
+        self.after_heads = [part for name, part in self.model.named_modules() if name.endswith(AFTER_HEADS)]
+        self.n_layer, self.n_head = len(self.after_heads), self.model.config.num_attention_heads
 
     def run(self, ids: torch.Tensor, hooks: dict, ends: torch.Tensor | None) -> torch.Tensor | None:
         """END logits, with a function of z hooked into some layers."""
@@ -26,15 +28,13 @@ class Transformers:
         def on_input(hook):
             return lambda _, args: hook(args[0].unflatten(-1, (self.n_head, -1))).flatten(-2)
 
-        blocks = self.model.transformer.h
         handles = [
-            blocks[layer].attn.c_proj.register_forward_pre_hook(on_input(hook))
-            for layer, hook in hooks.items()
+            self.after_heads[layer].register_forward_pre_hook(on_input(hook)) for layer, hook in hooks.items()
         ]
-        hidden = self.model.transformer(ids, use_cache=False).last_hidden_state
+        hidden = self.model.base_model(ids, use_cache=False).last_hidden_state
         for handle in handles:
             handle.remove()
-        return None if ends is None else self.model.lm_head(hidden[torch.arange(len(ids)), ends])
+        return None if ends is None else self.model.get_output_embeddings()(hidden[torch.arange(len(ids)), ends])
 
 
 class Lens:
@@ -136,6 +136,10 @@ def main(kind: str, name: str, file: str, repeats: str) -> None:
         "error": float(np.abs(values - work["expected"]).max()),
         "rate": sgemm_rate(torch.from_numpy),
     }
+    if kind == "lens" and found["error"] > TOLERANCE:  # Pythia magnifies rounding, so float64 must judge
+        judge = Transformers(workload.model, torch.float64)
+        exact = hooked_passes(judge, work, sources(judge, work), BATCH, vocabulary=False)
+        found["from float64"] = [float(np.abs(each - exact).max()) for each in (work["expected"], values)]
     print(json.dumps(found))
 
 

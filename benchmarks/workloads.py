@@ -37,6 +37,6 @@ WORKLOADS = {
     "one-prompt": Workload("One prompt, 144 heads at each of 15 positions", share=30),
     "distilgpt2": Workload("END sweep, distilgpt2", model="distilbert/distilgpt2"),
     "gpt2-medium": Workload("END sweep, gpt2-medium", model="openai-community/gpt2-medium", share=2),
-    "pythia-70m": Workload("END sweep, pythia-70m", model=PYTHIA_70M, share=9, extra_repeats=2),
-    "smollm2": Workload("END sweep, SmolLM2-135M", model=SMOLLM2, share=6),
+    "pythia-70m": Workload("END sweep, pythia-70m", model=PYTHIA_70M, share=5, extra_repeats=2),
+    "smollm2": Workload("END sweep, SmolLM2-135M", model=SMOLLM2, share=4),
 }
