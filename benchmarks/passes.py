@@ -12,7 +12,7 @@ MOST_ROUNDING = 0.1  # a peer that is further away is computing something else
 
 
 def _rounding(name: str, ours: float, theirs: float) -> str:
-    """For a model on which float32 cannot agree: each side's largest distance from Transformers in float64."""
+    """Where two float32 runs cannot agree: each side's largest distance from Transformers in float64."""
     if not ours <= max(TOLERANCE, TIMES_AS_FAR * theirs) or not theirs <= MOST_ROUNDING:
         raise SystemExit(f"{name}: we are {ours:.1e} from float64, and the peer is {theirs:.1e}")
     return f"{ours:.0e} from float64, and the peer {theirs:.0e}"

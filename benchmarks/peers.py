@@ -34,7 +34,9 @@ class Transformers:
         hidden = self.model.base_model(ids, use_cache=False).last_hidden_state
         for handle in handles:
             handle.remove()
-        return None if ends is None else self.model.get_output_embeddings()(hidden[torch.arange(len(ids)), ends])
+        return (
+            None if ends is None else self.model.get_output_embeddings()(hidden[torch.arange(len(ids)), ends])
+        )
 
 
 class Lens:

@@ -119,6 +119,16 @@ preference, without_inhibitors = map(
     preference_for_io, (Condition(), Condition(Edit(inhibitors, "resample")))
 )
 
+# Not in the plan: which token does each of the three "name movers" need to attend to?
+keys = ("IO", "S1", "S2", "END")
+cuts = [Condition(Edit(f"{unit(node)}.pattern.{key}@END", "zero")) for node in movers for key in keys]
+whole, *cut = gpt2np.Scorer(model, new).score([Condition(), *cuts], vocabulary=False).values.mean(axis=1)
+changes = np.reshape(cut - whole, (len(movers), len(keys))).tolist()
+save_table(
+    "smollm2_attention_cut",
+    [{"head": node} | dict(zip(keys, row, strict=True)) for node, row in zip(movers, changes, strict=True)],
+)
+
 
 # Audit them there.
 def audit(nodes: list[str], tests: str) -> gpt2np.Result:
