@@ -120,6 +120,8 @@ def _read(source: CircuitSource, config: Config | None, ranked: bool) -> Found:
                 f"{source} is both a built-in circuit and a path here. Write {os.curdir}{os.sep}{source} for "
                 "the path; for the built-in circuit, rename the path or work in another folder"
             )
+        if config:
+            require_gpt2(f"the built-in circuit {source}", config)
         return _from_text(BUILT_IN[source.lower()], config)
     if os.path.isfile(path := os.path.expanduser(source)):
         return _from_file(Path(path), config, ranked)
@@ -133,6 +135,15 @@ def _read(source: CircuitSource, config: Config | None, ranked: bool) -> Found:
         raise InputError(
             f"{error}. Nor is it a file, or a built-in circuit ({', '.join(BUILT_IN)})"
         ) from None
+
+
+def require_gpt2(what: str, config: Config) -> None:
+    """A fine-tuned GPT-2 may keep its heads' roles. In another family, their numbers mean nothing."""
+    if config.family != "gpt2":
+        raise InputError(
+            f"{what} names heads of GPT-2 small, and this is a {config.family} model. "
+            "Find this model's own heads with `gpt2np sweep` or `gpt2np search`"
+        )
 
 
 def _file_of(folder: Path, ranked: bool) -> Path:

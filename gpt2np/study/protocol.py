@@ -5,7 +5,7 @@ from itertools import permutations, product
 
 from gpt2np.arguments import flag
 from gpt2np.audits.run import Audit, AuditSpec
-from gpt2np.circuits.reading import BUILT_IN
+from gpt2np.circuits.reading import BUILT_IN, require_gpt2
 from gpt2np.executors.submitting import Elsewhere
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.tasks import NEW_NAMES, OLD_NAMES, STUDY_TEMPLATES, Record, ioi_record
@@ -67,6 +67,7 @@ def run_study(
 ) -> Result:
     """All 7,936 scored passes and the controls on every prompt; with `smoke`, on the first prompt alone."""
     smoke = flag(smoke, "smoke")
+    require_gpt2("the study", model.config)
     prompts = study_prompts()[: 1 if smoke else None]
     spec = AuditSpec(
         prompts,

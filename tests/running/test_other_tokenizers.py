@@ -115,3 +115,10 @@ def test_a_file_with_pythias_ids_is_read_for_pythia_and_refused_for_gpt2(tiny):
     assert answers == [each["answer"] for each in RECORDS]
     with pytest.raises(InputError, match="another tokenizer's"):
         gpt2np.read_prompts(rows, tiny.tokenizer)
+
+
+def test_the_study_and_the_built_in_circuits_are_refused_on_another_family(llama, records):
+    with pytest.raises(InputError, match="the study names heads of GPT-2 small, and this is a llama model"):
+        gpt2np.run_study(llama)
+    with pytest.raises(InputError, match="circuit ioi names heads of GPT-2 small"):
+        gpt2np.audit(llama, records, "ioi")
