@@ -8,6 +8,7 @@ from .circuits.nodes import parse_nodes as parse_nodes
 from .circuits.reading import read_circuit as read_circuit
 from .circuits.reading import read_ranking as read_ranking
 from .circuits.scopes import parse_scope as parse_scope
+from .controls.check_run import check_run as check_run
 from .curves.run import curve as curve
 from .engine.edits import Condition as Condition
 from .engine.edits import Edit as Edit
@@ -28,7 +29,6 @@ from .prompts.prompt import Prompt as Prompt
 from .prompts.reading import read_prompts as read_prompts
 from .prompts.tasks import task as task
 from .result import Result as Result
-from .result import check_run as check_run
 from .result import open_run as open_run
 from .result import write_figures as write_figures
 from .result import write_report as write_report

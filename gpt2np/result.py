@@ -7,9 +7,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from gpt2np.check import Check, check_folder
 from gpt2np.errors import InputError
-from gpt2np.kinds import charts_of, derivation_of, findings_of, require_kind
+from gpt2np.kinds import charts_of, findings_of, require_kind
 from gpt2np.runs.data import Record, ResultData
 from gpt2np.runs.folder import MALFORMED, begin_folder, finish_folder, read_folder, write_whole
 from gpt2np.show import report
@@ -81,11 +80,6 @@ def open_run(path: str | os.PathLike[str]) -> Result:
     data = read_folder(path)
     require_kind(str(data.info.get("kind")))
     return Result(**vars(data))
-
-
-def check_run(path: str | os.PathLike[str]) -> Check:
-    """The faults of a run folder, each naming a row or a figure. The result is true if there are none."""
-    return check_folder(path, lambda rows: derivation_of(rows.result.kind).derive(rows))
 
 
 def add_report(result: Result) -> None:

@@ -121,6 +121,8 @@ def test_a_migrated_summary_has_every_key_of_a_fresh_one(runs, stored, fresh):
         if key == "missing":  # it needs passes of its own
             continue
         if isinstance(records, list) and records and migrated[key]:
-            # A direct effect needs the replacement's values, which format 1 did not keep.
-            assert migrated[key][0].keys() == records[0].keys() - {"direct_effect"}, key
+            # A direct effect needs the replacement's values, which format 1 did not keep. Nor did its
+            # controls name a row.
+            lacking = {"at"} if key == "controls" else {"direct_effect"}
+            assert migrated[key][0].keys() == records[0].keys() - lacking, key
         assert type(migrated[key]) is type(records), key

@@ -4,7 +4,7 @@ import dataclasses
 import random
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate, product
+from itertools import product
 from typing import cast
 
 import numpy as np
@@ -43,7 +43,6 @@ from gpt2np.runs.verdict import in_trial, worst_gap
 TESTS = ("faithfulness", "completeness", "minimality", "random")
 RANDOM_CIRCUITS = 20
 MOST_TEMPLATES_SHOWN = 40
-CONTROL_TOKENS = 48  # an audit runs the controls on its first prompts, up to about this many tokens
 
 
 @dataclasses.dataclass(frozen=True)
@@ -229,7 +228,10 @@ class Audit:
             other_inputs=[file.inputs for file in self.files],
         )
 
-    def run(self, recording: Recording, control_samples: Sequence[int], name_missing: bool = True) -> Result:
+    def run(
+        self, recording: Recording, control_samples: Sequence[int] = (), name_missing: bool = True
+    ) -> Result:
+        """`control_samples` is for the study, whose protocol has controls of its own on every prompt."""
         passes, units = Passes(self.scorer), recording.units
         with recording.stage("passes and controls"):
             self._choose_members()
@@ -270,10 +272,9 @@ class Audit:
         for scope in self.claim.scopes:
             trials = [trial for trial in self.trials if trial.scope == scope]
             wanted = [named for trial in trials for named in self._systems(trial)]
-            checks = Controls(
-                trials[0].replaced, self.claim.members.parts, self.replacements, frozenset(samples)
-            )
-            for record in passes.run(wanted, checks):
+            in_scope, circuit = cast(tuple, (trials[0].replaced, self.claim.members.parts))
+            checks = Controls(in_scope, circuit, self.replacements, frozenset(samples))
+            for record in passes.run(wanted, checks if samples else None):
                 yield cast(Control, {"scope": scope.name} | record)
 
     def _describe(self) -> dict[str, Figures]:
@@ -386,7 +387,5 @@ def audit(model: GPT2, spec: AuditSpec) -> Result:
     list of them, as a repeated `--circuit` gives. The other arguments are the flags of `gpt2np audit`.
     """
     job = Audit(model, spec)
-    totals = accumulate(len(prompt.tokens) for prompt in job.inputs.prompts)
-    control_samples = range(max(1, sum(total <= CONTROL_TOKENS for total in totals)))
     recording = job.begin(job.call())
-    return recording.finish(job.run(recording, control_samples))
+    return recording.finish(job.run(recording))

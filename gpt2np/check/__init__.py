@@ -1,6 +1,6 @@
 """Confirm a run folder from its saved rows, with no model.
 
-This is the one place where logic is written twice on purpose: nothing here calls the code that made the
+Its logic is written twice on purpose: nothing here calls the code that made the
 summary. Every figure is derived again with Python's own float64 arithmetic.
 """
 
@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpt2np.check.conclusions import add_conclusions
+from gpt2np.check.controls import controls
 from gpt2np.check.derivation import Rows
 from gpt2np.check.rows import prompt_faults, score_faults
 from gpt2np.errors import InputError
@@ -20,8 +21,18 @@ from gpt2np.runs.folder import MALFORMED, read_folder, require_run_folder
 CANNOT_PROVE = (
     "This shows that the figures follow from the saved rows, not that the rows came from the model: two "
     "saved logits do not establish an argmax, and the controls' errors and a sweep's estimates are taken as "
-    "recorded. To test the rows, run `python -m verify --replay DIR` in a checkout."
+    "recorded. To compute rows again with the model, add --replay N or --replay all."
 )
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What the reference computed again. A row that differs is among the faults."""
+
+    rows: int
+    largest_error: float
+    in_float64: int  # rows that float32 could not settle
+    estimates: int  # prompts whose estimates were compared with a finite difference
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Check:
     faults: list[str]
     rows: int = 0
     figures: int = 0
+    replay: Replay | None = None
 
     def __bool__(self) -> bool:
         return not self.faults
@@ -53,7 +65,10 @@ def _check_content(folder: Path, derive: Callable[[Rows], Record]) -> Check:
         faults += prompt_faults(result)
         faults += score_faults(result)
         again = Rows(result, faults)
-        again.confirm(add_conclusions(again, derive(again)))
+        derived = add_conclusions(again, derive(again))
+        if records := list(controls(again)):
+            derived["controls"] = records
+        again.confirm(derived)
         faults += _stage_faults(result)
     except InputError as error:
         return Check([*faults, str(error)])

@@ -152,20 +152,6 @@ def random(rows: Rows, circuit: SavedCircuit) -> Iterator[Record]:
         yield record | {"rank": residuals.index(R) + 1, "ties": residuals.count(R) - 1}
 
 
-def controls(rows: Rows) -> Iterator[Record]:
-    for record in rows.saved["controls"]:
-        tolerance = 0.0 if record["exact"] else max(1e-3, 10 * record.get("rounding", 0))
-        holds = record["max_error"] is not None and record["max_error"] <= tolerance
-        if not holds:
-            rows.faults.append(
-                f"the control {record['name']!r} failed, with an error of {record['max_error']}"
-            )
-        yield record | {"tolerance": tolerance, "holds": holds}
-    besides_routes = 1 if "edges" in rows.saved else 3
-    if len(rows.saved["controls"]) < besides_routes + len(rows.settings["replacements"]):
-        rows.faults.append("summary.json lacks some of the controls")
-
-
 def published(rows: Rows, derived: Record) -> Iterator[Record]:
     for record in rows.saved["published"]:
         ours: Any = derived
@@ -194,7 +180,6 @@ def derive(rows: Rows) -> Record:
         derived["by file"] = list(by_file(rows))
     if "others" in rows.saved:
         derived["others"] = [circuit.other(saved) for saved in rows.saved["others"]]
-    derived["controls"] = list(controls(rows))
     if "published" in rows.saved:
         derived["published"] = list(published(rows, derived))
     return derived

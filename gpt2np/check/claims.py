@@ -1,6 +1,7 @@
 """What the names in a run's rows stand for, and whether its circuit files agree with its summary."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 
 from gpt2np.check.derivation import Rows
@@ -121,7 +122,8 @@ def _reached(start: str, links: list[tuple[str, str]]) -> set[str]:
     return reached
 
 
-def _connected(edges: frozenset[str]) -> int:
+def count_connected(edges: Iterable[str]) -> int:
+    """How many of these edges lie on a path from the embedding to the logits."""
     links = [_ends(edge) for edge in edges]
     fed, heard = _reached("EMB", links), _reached("LOGITS", [(second, first) for first, second in links])
     return sum(sender in fed and receiver in heard for sender, receiver in links)
@@ -139,7 +141,7 @@ class SavedEdges(SavedCircuit):
         weights = {
             edge: weight for edge, weight in saved["edges"]["estimated_weights"].items() if edge in edges
         }
-        counts = {"count": len(edges), "connected": _connected(edges), "nodes": len(nodes)}
+        counts = {"count": len(edges), "connected": count_connected(edges), "nodes": len(nodes)}
         return {"edges": counts | {"estimated_weights": weights}}
 
     @cached_property
@@ -150,7 +152,9 @@ class SavedEdges(SavedCircuit):
         for name in (f"random-{draw}" for draw in range(self.rows.settings["random_circuits"])):
             edges = self._named(name)
             self._require(_positions(edges) == _positions(self.members), f"{name} is not of the claim's size")
-            self._require(not must_connect or _connected(edges) == len(edges), f"{name} is not connected")
+            self._require(
+                not must_connect or count_connected(edges) == len(edges), f"{name} is not connected"
+            )
             self._require(hash(edges) not in seen, f"{name} repeats the claim or another random circuit")
             seen.add(hash(edges))
             overlaps[name] = len(edges & self.members)

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from gpt2np.check.arithmetic import mean, mean_size, minus, share
+from gpt2np.check.claims import count_connected
 from gpt2np.check.derivation import Rows
 from gpt2np.circuits.edge_text import parse_edge_scope
 from gpt2np.circuits.edges import Edges
@@ -55,7 +56,7 @@ def derive(rows: Rows) -> Record:
                 )
             circuit = Edges.of(scope.graph, top)
             point: Record = {"name": name, "order": order, "share": part, "edges": len(circuit)}
-            point |= {"connected": len(circuit.connected()), "digest": circuit.digest}
+            point |= {"connected": count_connected(circuit.names()), "digest": circuit.digest}
             label = Label(*trial, "kept", circuit=name)
             point |= figures(label)
             D = rows.D(label, rows.everyone)

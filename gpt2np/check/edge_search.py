@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from gpt2np.check.claims import count_connected
 from gpt2np.check.derivation import Rows
 from gpt2np.circuits.edge_text import parse_edge_scope
 from gpt2np.circuits.edges import Edges
@@ -34,7 +35,7 @@ def circuit_faults(rows: Rows, points: Sequence[Record]) -> Iterator[str]:
             yield f"{name} is not a circuit of that method and size in the scope"
         if point["method"] == "search" and edges != Edges.of(scope.graph, ranked[: len(edges)]):
             yield f"{name} is not the top edges of graph.json"
-        if point["method"] == "random" and edges.connected() != edges:
+        if point["method"] == "random" and count_connected(edges.names()) != len(edges):
             yield f"{name} is not connected"
     for smaller, larger in pairwise(_of_method(points, "top")):
         if result.edges(smaller["name"]) - result.edges(larger["name"]):

@@ -1,5 +1,6 @@
 """A sweep's figures, derived again."""
 
+import csv
 import functools
 import math
 import statistics
@@ -12,8 +13,6 @@ from gpt2np.circuits.edge_text import is_edge_scope, parse_edge_scope
 from gpt2np.circuits.graph_file import parse_graph
 from gpt2np.circuits.nodes import parse_scope
 from gpt2np.runs.data import Record
-from gpt2np.runs.maps import by_strength
-from gpt2np.runs.sweep_table import sweep_csv
 from gpt2np.runs.table import Label
 
 DIRECT_TOLERANCE = 1e-3
@@ -109,9 +108,33 @@ def _estimate(rows: Rows, saved: Record, samples: Sequence[int], place: dict[str
     return {"effect": mean(values), "sd": spread(values), "prompts": len(samples)}
 
 
+def _ten_strongest(rows: Rows, records: list[Record]) -> list[Record]:
+    """A group's figure gives way to the one over all the prompts, where its token has a name that has one."""
+    over_all = {record["node"] for record in records if "group" not in record}
+    names = {(each["group"], each["position"]): each["names"] for each in rows.saved.get("columns", ())}
+    competing = []
+    for record in records:
+        unit, _, position = record["node"].partition("@")
+        its_names = names[record["group"], position] if "group" in record else ()
+        if over_all.isdisjoint(f"{unit}@{name}" for name in its_names):
+            competing.append(record)
+    return sorted(competing, key=lambda each: abs(each["effect"]) * each.get("prompts", 1), reverse=True)[:10]
+
+
+def _table_agrees(text: str, records: list[Record]) -> bool:
+    """Whether sweep.csv has each record's figures, and no others."""
+    lines = list(csv.DictReader(text.splitlines()))
+    for line, record in zip(lines, records, strict=False):
+        figures = record | dict(zip(("low", "high"), record.get("interval") or (), strict=False))
+        wanted = {key: str(each) for key, each in figures.items() if each is not None and key != "interval"}
+        if {key: cell for key, cell in line.items() if cell} != wanted:
+            return False
+    return len(lines) == len(records)
+
+
 def agreement(rows: Rows, records: list[Record]) -> Record:
     both = [(record["effect"], record["exact"]) for record in records if "exact" in record]
-    if not all("exact" in record for record in by_strength(rows.result.summary)[:10]):
+    if not all("exact" in record for record in _ten_strongest(rows, rows.saved["sweep"])):
         rows.faults.append("summary.json: one of the ten strongest estimates was not patched")
     estimate, exact = zip(*both, strict=True)
     varies = len(both) > 2 and len(set(estimate)) > 1 and len(set(exact)) > 1
@@ -192,6 +215,6 @@ def derive(rows: Rows) -> Record:
         _check_edges(rows, rows.saved["sweep"])
     else:
         _check_nodes(rows, rows.saved["sweep"])
-    if rows.result.extras["sweep.csv"] != sweep_csv(rows.saved["sweep"]):
+    if not _table_agrees(rows.result.extras["sweep.csv"], rows.saved["sweep"]):
         rows.faults.append("sweep.csv differs from the figures in summary.json")
     return found

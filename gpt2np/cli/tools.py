@@ -1,6 +1,6 @@
 """The commands that look at prompts, run folders, weights and this machine."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +18,9 @@ from gpt2np.cli.shell import (
     threads_option,
 )
 from gpt2np.show.layout import Section, Table, as_text
+
+if TYPE_CHECKING:
+    from gpt2np.check import Replay
 
 PROMPTS_SHOWN = 5
 FAULTS_SHOWN = 30
@@ -63,11 +66,16 @@ def prompts(
 
 @main.command()
 @click.argument("folder", metavar="DIR")
-def check(folder: str) -> None:
-    """Derive a run's figures again, without the model."""
+@click.option("--replay", metavar="N|all", help="Also compute this many rows again, with the reference.")
+@click.option("--model", metavar="HUB_NAME|DIR", help="For --replay. Default: the one that the run names.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", default=0, help="Draws the rows. Default: 0.")
+@threads_option
+def check(folder: str, replay: str | None, **options: Any) -> None:
+    """Derive a run's figures again from its rows; with --replay, its rows from the model."""
     from gpt2np.check import CANNOT_PROVE
 
-    found = gpt2np.check_run(folder)
+    rows: Any = int(replay) if replay and replay.isdecimal() and len(replay) < 20 else replay
+    found = gpt2np.check_run(folder, replay=rows, progress=True, **options)
     if not found:
         say("\n  ".join([f"{folder} FAILS the check:", *found.faults[:FAULTS_SHOWN]]))
         if len(found.faults) > FAULTS_SHOWN:
@@ -76,7 +84,21 @@ def check(folder: str) -> None:
     title = (
         f"{folder}: the grid of {found.rows:,} rows is whole, and {found.figures:,} figures follow from it."
     )
-    say(as_text([Section(title, [CANNOT_PROVE])]))
+    say(as_text([Section(title, [_replayed(found.replay) if found.replay else CANNOT_PROVE])]))
+
+
+def _replayed(replay: "Replay") -> str:
+    from gpt2np.show.common import plural
+
+    text = (
+        f"The reference computed {plural(replay.rows, 'row')} again from the model, and found every score "
+        f"within {replay.largest_error:.1e} of the saved one."
+    )
+    if replay.in_float64:
+        text += f" For {replay.in_float64:,} of them float32 rounds too coarsely, so it used float64."
+    if replay.estimates:
+        text += f" The estimates of {plural(replay.estimates, 'prompt')} agree with finite differences."
+    return text
 
 
 @main.command()
@@ -102,11 +124,15 @@ def report(folder: str, text: bool, figures: str | None) -> None:
 @model_option
 @threads_option
 def verify(model: str | None, threads: int | None) -> None:
-    """Compare this machine's numbers with stored PyTorch values."""
+    """Compare this machine's numbers with stored PyTorch values and the reference."""
     comparisons = gpt2np.verify_machine(gpt2np.load(model, threads), threads)
     rows = [[c.name, f"{c.error:.2g}", f"{c.tolerance:g}", "yes" if c.holds else "NO"] for c in comparisons]
     table = Table(["", "largest difference", "allowed", "agrees"], rows)
-    say(as_text([Section("This machine against values stored from PyTorch and Transformers", [table])]))
+    say(
+        as_text(
+            [Section("This machine against values stored from PyTorch, and against the reference", [table])]
+        )
+    )
     if not all(comparison.holds for comparison in comparisons):
         raise SystemExit(FAILED)
 

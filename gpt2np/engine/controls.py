@@ -1,4 +1,7 @@
-"""What the controls on the patching are, and how they are judged."""
+"""The four controls of the study's protocol, which ride along with its passes. `nodes/controls.py` runs them.
+
+The controls of every other run are comparisons with the reference: see `running/controls.py`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.nodes import Nodes
 from gpt2np.engine.edits import Condition, kept
 from gpt2np.families.weights import Weights
@@ -14,18 +16,16 @@ from gpt2np.model.layout import even_slices
 from gpt2np.model.ops import norm
 
 SECOND_ROUTE_TOLERANCE = 1e-3
-TIMES_ROUNDING = 10  # where float32 cannot fix a pass's logits that closely
 
 
 class Control(NamedTuple):
     name: str
     exact: bool
-    has_passes: bool = True  # of its own; one without watches the scored passes
+    has_passes: bool = True  # false for the control that only watches the scored passes
 
-    def record(self, prompts: int, error: float, rounding: float = 0.0) -> dict[str, Any]:
-        """`rounding`, where it was measured, is how far the logits move on rounding a pass otherwise."""
-        tolerance = 0.0 if self.exact else max(SECOND_ROUTE_TOLERANCE, TIMES_ROUNDING * rounding)
-        record = {
+    def record(self, prompts: int, error: float) -> dict[str, Any]:
+        tolerance = 0.0 if self.exact else SECOND_ROUTE_TOLERANCE
+        return {
             "name": self.name,
             "passes": prompts if self.has_passes else 0,
             "max_error": error if np.isfinite(error) else None,
@@ -33,15 +33,11 @@ class Control(NamedTuple):
             "tolerance": tolerance,
             "holds": error <= tolerance,
         }
-        if tolerance > SECOND_ROUTE_TOLERANCE:
-            record["rounding"] = rounding
-        return record
 
 
 EMPTY = Control("empty intervention", exact=True)
 OWN_VALUES = Control("scope replaced by its own values", exact=True)
 UNCHANGED = Control("slices that were not replaced", exact=True, has_passes=False)
-SUM_OF_EDGES = Control("every edge summed", exact=False)
 
 
 def second_route(replacement: str) -> Control:
@@ -50,8 +46,8 @@ def second_route(replacement: str) -> Control:
 
 @dataclass(frozen=True)
 class Controls:
-    scope: Nodes | Edges
-    circuit: Nodes | Edges
+    scope: Nodes
+    circuit: Nodes
     replacements: Sequence[str]
     samples: frozenset[int]  # the prompts to run them on
 
@@ -62,10 +58,7 @@ class Controls:
 
     @property
     def members(self) -> list[Control]:
-        routes = [second_route(source) for source in self.replacements]
-        if isinstance(self.scope, Edges):
-            return [SUM_OF_EDGES, *routes]
-        return [EMPTY, OWN_VALUES, *routes, UNCHANGED]
+        return [EMPTY, OWN_VALUES, *map(second_route, self.replacements), UNCHANGED]
 
     def of(self, samples: Sequence[int]) -> "Controls | None":
         """For some of the prompts, numbered among themselves."""

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpt2np.arguments import flag, list_of, whole_number
-from gpt2np.circuits.edges import Edges
 from gpt2np.engine.controls import Controls
-from gpt2np.engine.edges.controls import EdgeControlTask
 from gpt2np.engine.edges.task import EdgeTask, source_of
 from gpt2np.engine.edits import CLEAN, Condition, Edit, Parts, Source, as_condition, with_sources
 from gpt2np.engine.gradients.at_sites import GradientTask
@@ -75,6 +73,7 @@ class Scorer:
         self.workers = workers or Workers(model, threads)
         self.on_progress, self.row_budget = on_progress, whole_number(row_budget, "row_budget", 1)
         self.flops = 0  # arithmetic done so far, apart from references and controls
+        self.took_gradients = False  # if so, a run's controls check a gradient
         self.pools = pools  # unless given, made from the references when a mean is first asked for
         self._pools_were_given = pools is not None
         self.means = ReferenceMeans(self.prompts, self.workers)
@@ -122,9 +121,9 @@ class Scorer:
         del columns[FLOPS]
         records = []
         if controls:
-            errors = columns.pop(CONTROL_ERRORS).reshape(len(controls.members), -1).tolist()
-            for control, found in zip(controls.members, errors, strict=True):
-                records.append(control.record(len(controls.samples), *found))
+            errors = columns.pop(CONTROL_ERRORS).tolist()
+            for control, error in zip(controls.members, errors, strict=True):
+                records.append(control.record(len(controls.samples), error))
         if among is not None:
             columns = {name: column[:, sorted(among)] for name, column in columns.items()}
         return Scores(columns, self.metric, records)
@@ -276,6 +275,7 @@ class Scorer:
         among: Collection[int] | None = None,
     ) -> Iterator[tuple[Piece, Arrays]]:
         """Each job comes with its conditions' numbers, by which the parts are named."""
+        self.took_gradients |= any(isinstance(job, EstimateTask | GradientTask) for job, _ in jobs)
         for samples, means in self.in_turns(needed):
             if among is not None:
                 places = [place for place, sample in enumerate(samples) if sample in among]
@@ -313,7 +313,6 @@ def _by_kind(whole: NodeTask) -> list[tuple[PassesTask, list[int]]]:
     numbers: dict[Source | None, list[int]] = {}
     for number, condition in enumerate(whole.conditions):
         numbers.setdefault(source_of(condition) if condition.of_edges else None, []).append(number)
-    on_edges = whole.controls is not None and isinstance(whole.controls.scope, Edges)
     not_of_edges = {whole.conditions[number] for number in numbers.get(None, ())}
     if (
         whole.readout.against_the_model
@@ -327,10 +326,8 @@ def _by_kind(whole: NodeTask) -> list[tuple[PassesTask, list[int]]]:
     for source, chosen in numbers.items():
         kind = NodeTask if source is None else EdgeTask
         conditions = [whole.conditions[number] for number in chosen]
-        controls = whole.controls if source is None and not on_edges else None
+        controls = whole.controls if source is None else None
         jobs.append(
             (kind(whole.prompts, conditions, None, whole.readout, controls, whole.row_budget), chosen)
         )
-    if on_edges:
-        jobs.append((EdgeControlTask(whole.prompts, [], None, whole.readout, whole.controls), []))
     return jobs

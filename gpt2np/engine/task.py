@@ -68,8 +68,7 @@ class PassesTask(Task):
 
     def part(self, part: Piece) -> Self:
         # A prompt's controls go with its first condition.
-        is_first = not part.conditions or part.conditions[0] == 0
-        controls = self.controls.of(part.samples) if self.controls and is_first else None
+        controls = self.controls.of(part.samples) if self.controls and part.conditions[0] == 0 else None
         return replace(
             self,
             prompts=[self.prompts[sample] for sample in part.samples],

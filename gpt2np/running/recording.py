@@ -13,6 +13,7 @@ from gpt2np.metrics import choose_metric
 from gpt2np.prompts.prompt import Prompt, Prompts, tokens_of
 from gpt2np.prompts.reading import as_record
 from gpt2np.result import Result
+from gpt2np.running.controls import add_controls
 from gpt2np.running.inputs import Inputs
 from gpt2np.running.passes import Passes
 from gpt2np.running.progress import Progress
@@ -135,6 +136,7 @@ class Recording(Recorder):
         for number, passes in enumerate(on_other_prompts, 1):
             self._add_other_prompts(result, self.info["settings"]["files"][number], passes)
         conclude(result)
+        add_controls(result, scorers)
         return result
 
     def _add_other_prompts(self, result: Result, name: str, passes: Passes) -> None:

@@ -63,6 +63,8 @@ def _fill(recorded: Any, derived: Any) -> None:
 def _from_format_2(result: ResultData, summary: Record) -> None:
     """Its unit was the template however few there were, and it made no claim under one replacement."""
     settings = result.settings
+    summary.setdefault("controls", [])  # only audits had any
+    summary["unchecked"] = []
     if settings["unit"] is None:
         settings["unit"] = (
             "template" if len({each.get("template") for each in result.prompts}) > 1 else PROMPT

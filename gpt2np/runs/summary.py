@@ -227,6 +227,9 @@ class Comparison(TrialHeading, CircuitFigures):
     most_different: list[DifferentPrompt]
 
 
+GRADIENT_CONTROL = "a gradient, by finite difference"  # its error is relative
+
+
 class Control(TypedDict):
     scope: str
     name: str
@@ -235,7 +238,15 @@ class Control(TypedDict):
     max_error: float | None
     tolerance: float
     holds: bool
-    rounding: NotRequired[float]  # where float32 itself cannot meet the usual tolerance
+    at: NotRequired[str]  # in a comparison with the reference, the row with that error
+    rounding: NotRequired[float]  # where float64 was needed: how far float32 was from it, in any logit
+
+
+class Unchecked(TypedDict):
+    """A control that did not fit in the run's budget for controls."""
+
+    name: str
+    tflop: float  # what it would have cost
 
 
 class SweptNode(TypedDict):
@@ -362,6 +373,7 @@ class Figures(TypedDict, total=False):
     missing: Missing
     files: list[PromptFile]
     controls: list[Control]
+    unchecked: list[Unchecked]
     baseline: dict[str, float]
     sweep: list[SweptNode]
     groups: list[PromptGroup]

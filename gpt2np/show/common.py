@@ -7,10 +7,11 @@ from typing import Any, Protocol, TypeVar
 from gpt2np.errors import abridge
 from gpt2np.prompts.understood import Reading
 from gpt2np.runs.data import Record, ResultData
-from gpt2np.runs.summary import Control, EdgeSummary, GroupHeading, Interval, ScopeRecord, TrialHeading
+from gpt2np.runs.summary import EdgeSummary, GroupHeading, Interval, ScopeRecord, TrialHeading
 from gpt2np.runs.units import FEWEST_UNITS, PROMPT, templates_of
+from gpt2np.show.controls import controls
 from gpt2np.show.glossary import glossary
-from gpt2np.show.layout import Block, Section, Table
+from gpt2np.show.layout import Block, Section
 
 UNIT_NAMES = {"z": "head", "mlp": "MLP", "neurons": "neuron"}
 SYSTEM_NAMES = {
@@ -256,49 +257,6 @@ def interval_note(
         return f"{note}."
     why = "" if unit == PROMPT else ", and prompts that share one are not independent"
     return f"There are no intervals: they need {FEWEST_UNITS} units, but {whose} have {units}{why}."
-
-
-def control_table(records: Sequence[Control]) -> Table:
-    several = len({record["scope"] for record in records}) > 1
-    rows = [
-        [
-            f"{record['name']} ({record['scope']})" if several else record["name"],
-            str(record["passes"] or "-"),
-            "not a number" if record["max_error"] is None else f"{record['max_error']:.2g}",
-            f"{record['tolerance']:g}",
-            "yes" if record["holds"] else "NO",
-        ]
-        for record in records
-    ]
-    return Table(["control", "passes", "largest error", "allowed", "holds"], rows)
-
-
-def rounding_notes(records: Sequence[Control]) -> list[str]:
-    return [
-        f"In the {record['name']}, rounding alone moves a logit by {record['rounding']:.1e}, so ten times "
-        "that is allowed. Scores under that replacement are no more exact."
-        for record in records
-        if "rounding" in record
-    ]
-
-
-def controls(result: ResultData) -> list[Section]:
-    if not (records := result.summary.get("controls")):
-        return []
-    title = f"Controls on the patching itself: {sum(record['passes'] for record in records):,} passes"
-    if not result.controls_hold:
-        return [
-            Section(
-                title, [control_table(records), "A CONTROL FAILED. Do not trust the figures of this run."]
-            )
-        ]
-    worst = max(record["max_error"] or 0 for record in records)
-    exact = "The exact controls are exact, and a" if any(record["exact"] for record in records) else "A"
-    return [
-        Section(
-            title, [f"{exact} second route gives every logit within {worst:.1e}.", *rounding_notes(records)]
-        )
-    ]
 
 
 def all_sections(result: ResultData, kind: Findings) -> list[Section]:

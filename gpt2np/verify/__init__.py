@@ -1,4 +1,7 @@
-"""Compare this machine's numbers with stored PyTorch values. `verify/golden.py` wrote golden.npz."""
+"""Compare this machine's numbers with stored PyTorch values, and its engine with the reference.
+
+`verify/golden.py` wrote golden.npz.
+"""
 
 import json
 from collections.abc import Iterator
@@ -7,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpt2np.audits.run import audit
 from gpt2np.circuits.nodes import parse_nodes, parse_scope
 from gpt2np.cores import blas, thread_count
 from gpt2np.engine.edits import REPLACEMENTS, kept
@@ -16,6 +20,8 @@ from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.reading import read_prompts
 
 TOLERANCE = 1e-3
+NODES = "L5H5@S2 L9H9@END MLP8@END"
+EDGES = "EMB->MLP0 MLP0->L9H9.v L5H5->L8H6.v@S2 L8H6->L9H9.q@END L9H9->LOGITS@END"
 
 
 class Comparison(NamedTuple):
@@ -67,6 +73,16 @@ def _comparisons(model: GPT2, golden: Any, threads: int) -> Iterator[Comparison]
     ours = np.stack([scores.columns[column] for column in cases["columns"]], axis=1)
     for source, found in zip(REPLACEMENTS, ours, strict=True):
         yield compare(f"a circuit's scores under {source}", found, golden[source])
+    yield from _audits(model, cases["prompts"][::2], threads)
+
+
+def _audits(model: GPT2, prompts: list[dict], threads: int) -> Iterator[Comparison]:
+    """Two small audits, for their controls: knockouts, edges and estimates against the reference."""
+    for kind, circuit, replace in (("nodes", NODES, REPLACEMENTS), ("edges", EDGES, "resample")):
+        result = audit(model, prompts, circuit, replace=replace, tests="faithfulness", threads=threads)
+        for control in result.summary["controls"]:
+            error = np.inf if control["max_error"] is None else control["max_error"]
+            yield Comparison(f"{kind}, by the reference: {control['name']}", error, control["tolerance"])
 
 
 def verify_machine(model: GPT2, threads: int | None = None) -> list[Comparison]:

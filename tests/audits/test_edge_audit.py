@@ -17,8 +17,8 @@ from gpt2np.circuits.made import Made
 from gpt2np.circuits.packing import pack, unpack
 from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import read_circuit
-from gpt2np.engine import controls
-from gpt2np.engine.edges import controls as edge_controls
+from gpt2np.controls import comparing
+from gpt2np.runs.summary import GRADIENT_CONTROL
 from gpt2np.show.report.circuit import shown_circuits
 from tests.check.test_check import cell, entry, rehash, text
 from tests.circuits.test_random_edges import on_a_path
@@ -267,18 +267,21 @@ def test_bad_input_is_refused_before_any_folder_is_made(tiny, tmp_path, circuit,
 def test_the_controls_hold_where_zero_leaves_next_to_nothing_of_gpt2s_stream(gpt2):
     circuit = "EMB->MLP0@S2 MLP0->L5H5.q@S2 L5H5->L8H6.v@S2 L8H6->L9H9.q@END L9H9->LOGITS@END"
     result = gpt2np.audit(gpt2, RECORDS[:2], circuit, replace="zero", tests="faithfulness")
-    assert max(control["max_error"] for control in result.summary["controls"]) < 2e-4
+    rows = [control for control in result.summary["controls"] if control["name"] != GRADIENT_CONTROL]
+    assert max(control["max_error"] for control in rows) < 2e-4
+    assert result.controls_hold
 
 
 def test_a_pass_that_magnifies_its_rounding_is_told_from_a_fault(gpt2, monkeypatch):
-    def second_route():
+    def circuits():
         options = {"replace": "zero", "tests": "faithfulness", "bos": True}
         result = gpt2np.audit(gpt2, gpt2np.task("greater-than", gpt2.tokenizer, 3), EXAMPLE, **options)
-        return result.summary["controls"][1]
+        return next(record for record in result.summary["controls"] if record["name"] == "circuits")
 
-    monkeypatch.setattr(controls, "SECOND_ROUTE_TOLERANCE", 1e-6)  # below any machine's rounding
-    monkeypatch.setattr(edge_controls, "SECOND_ROUTE_TOLERANCE", 1e-6)
-    record = second_route()
+    monkeypatch.setattr(comparing, "TOLERANCE", 1e-6)  # below any machine's rounding
+    monkeypatch.setattr("gpt2np.controls.budget.LEAST_BUDGET", 1e12)  # for float64 in every row
+    monkeypatch.setattr("gpt2np.running.controls.FURTHER_ROWS", 0)
+    record = circuits()
     assert (record["holds"], record["tolerance"]) == (True, 10 * record["rounding"])
     shift_every_edge(monkeypatch)
-    assert not second_route()["holds"]
+    assert not circuits()["holds"]

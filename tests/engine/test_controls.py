@@ -1,17 +1,18 @@
-"""Each control fails when the code under it is broken. The controls themselves are never touched."""
+"""The study's controls, and those of edges, fail when the code under them is broken."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from gpt2np import Scorer, parse_nodes, parse_scope
+from gpt2np import Scorer, audit, parse_nodes, parse_scope
 from gpt2np.engine import edits, means, slots
 from gpt2np.engine.controls import Controls
 from gpt2np.engine.edges import passes as edge_passes
 from gpt2np.engine.edges import trace as edge_trace
 from gpt2np.model import assign, edge_ops, plan
-from tests.engine.test_edge_passes import EVERY, POSITIONS, random_edges
+from tests.engine.test_edge_passes import POSITIONS, random_edges
+from tests.tiny import RECORDS
 
 REPLACEMENTS = ("zero", "mean", "resample")
 ROUTES = {f"second route, {source}" for source in REPLACEMENTS}
@@ -79,7 +80,6 @@ def take_the_mean_of_the_token_before(monkeypatch, donor=means.Means.donor):
 def test_the_controls_hold_on_sound_code(tiny, prompts):
     several = [replace(prompt, answers=((1, 2, 3),)) for prompt in prompts]
     assert failed_on_nodes(tiny, prompts) == failed_on_nodes(tiny, several) == set()
-    assert failed(tiny, several, EVERY, random_edges(0, 0.2, POSITIONS)) == set()
 
 
 @pytest.mark.parametrize(
@@ -117,15 +117,20 @@ def project_through_other_heads(monkeypatch, by_head=edge_ops._by_head):
 
 
 @pytest.mark.parametrize(
-    ("fault", "controls"),
+    ("fault", "replacements"),
     [
-        (swap_q_and_k, ROUTES),
-        (shift_every_edge, ROUTES),
-        (shift_every_position, ROUTES),
-        (project_through_other_heads, {"every edge summed", *ROUTES}),
-        (take_the_mean_of_the_token_before, {"second route, mean"}),
+        (lambda monkeypatch: None, set()),
+        (swap_q_and_k, REPLACEMENTS),
+        (shift_every_edge, REPLACEMENTS),
+        (shift_every_position, REPLACEMENTS),
+        (project_through_other_heads, REPLACEMENTS),
+        (take_the_mean_of_the_token_before, {"mean"}),
     ],
 )
-def test_a_fault_in_the_patching_of_edges_fails_its_controls(tiny, prompts, monkeypatch, fault, controls):
+def test_a_fault_in_the_patching_of_edges_fails_against_the_reference(tiny, monkeypatch, fault, replacements):
     fault(monkeypatch)
-    assert failed(tiny, prompts, EVERY, random_edges(0, 0.2, POSITIONS)) >= controls
+    result = audit(tiny, RECORDS[:4], random_edges(0, 0.2, POSITIONS), tests="faithfulness")
+    failures = {record["name"] for record in result.summary["controls"] if not record["holds"]}
+    assert {each for each in REPLACEMENTS if f"knockouts of the model, {each}" in failures} == set(
+        replacements
+    )

@@ -58,6 +58,11 @@ def test_every_row_of_a_circuit_of_neurons_is_what_assignment_gives(tiny, prompt
         assert_allclose(audited.row_values(label)[0], by_hand(tiny, prompts[0], live), atol=1e-4)
 
 
+def test_the_reference_gives_the_rows_of_neurons(tiny, audited):
+    assert audited.controls_hold
+    assert gpt2np.check_run(audited.folder, replay=40, model=tiny).faults == []
+
+
 def test_neurons_get_all_four_tests_and_their_folder_checks(audited):
     tests = {verdict["test"] for verdict in audited.summary["verdict"]}
     assert tests == {"faithful", "complete", "minimal", "better than chance"}

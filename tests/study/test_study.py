@@ -56,8 +56,10 @@ def test_the_study_has_its_passes_and_controls_within_its_arithmetic(study):
     assert study.scores["top1"].shape == (31, 256)
     assert len(study.references) == 24
     assert study.means["z"].shape == (4, 12, 768)
-    assert [control["passes"] for control in study.summary["controls"]] == [256, 256, 256, 256, 0]
-    empty, own, *routes, unchanged = (control["max_error"] for control in study.summary["controls"])
+    of_the_protocol, of_the_reference = study.summary["controls"][:5], study.summary["controls"][5:]
+    assert (len(of_the_reference), study.summary["unchecked"]) == (6, [])
+    assert [control["passes"] for control in of_the_protocol] == [256, 256, 256, 256, 0]
+    empty, own, *routes, unchanged = (control["max_error"] for control in of_the_protocol)
     assert empty == own == unchanged == 0
     assert all(0 < error < 1e-3 for error in routes)  # a second route rounds differently, so it really ran
     assert 1 < study.info["tflop"] <= 1.4
@@ -103,7 +105,11 @@ def test_the_stored_values_catch_a_swapped_head(gpt2):
 
 def test_the_stored_values_catch_a_wrong_derivative(gpt2, monkeypatch):
     monkeypatch.setattr(kernels, "d_softmax", lambda pattern, scale, expected, gradient: gradient.fill(0))
-    assert failing(gpt2) == ["the gradient at every head", "the gradient at every token"]
+    assert failing(gpt2) == [
+        "the gradient at every head",
+        "the gradient at every token",
+        "edges, by the reference: a gradient, by finite difference",
+    ]
 
 
 def test_the_stored_values_catch_the_exact_gelu(gpt2, monkeypatch):

@@ -85,11 +85,6 @@ class EdgePasses:
         for family in self._families(sparse):
             yield from self.run_together(family, from_empty=True)
 
-    def final(self, condition: Condition) -> np.ndarray:
-        """[slot read, d_model]: one condition's final stream."""
-        (found,) = self.run([condition])
-        return found.streams[found.rows[0]]
-
     def _families(self, conditions: Sequence[Condition]) -> list[list[Condition]]:
         """Lanes share rows, but each pays for every head that any of them needs."""
         live = {each: self.donors.live_senders(kept_anywhere(each, self.graph)) for each in conditions}

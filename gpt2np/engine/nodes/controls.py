@@ -1,4 +1,4 @@
-"""The controls of an audit of nodes, in rows that share nothing.
+"""The controls of the study's protocol, in rows that share nothing.
 
 They ride in the same chunk as the planned passes, so the tokens before the scope are computed once. The exact
 ones go through the masks and the assignment that every pass uses. The second route uses neither: it finds its
@@ -29,7 +29,6 @@ class ControlLanes:
     """The controls of one chunk. Each lane owns the rows from the first token in scope to the last."""
 
     def __init__(self, controls: Controls, model: GPT2, slots: Slots, means: Means | None) -> None:
-        assert isinstance(controls.scope, tuple) and isinstance(controls.circuit, tuple)
         self.controls, self.model, self.slots, self.means = controls, model, slots, means
         self.conditions = [CLEAN] * (FIRST_ROUTE + len(controls.replacements))
         if "resample" in controls.replacements:

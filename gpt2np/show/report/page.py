@@ -10,6 +10,7 @@ from plotly.offline import get_plotlyjs
 from gpt2np.metrics.own_column import CUSTOM
 from gpt2np.runs.data import Record, ResultData
 from gpt2np.show import common
+from gpt2np.show.controls import control_details
 from gpt2np.show.glossary import glossary
 from gpt2np.show.layout import LONG_CELL, Block, Table, block_html, printable
 from gpt2np.show.report import HOW_TO_INSTALL
@@ -130,7 +131,6 @@ def render(result: ResultData, findings: common.Findings, sections: list[ChartSe
     templates.globals |= {"HALF_SHEET": HALF_SHEET, "MOST_PRINTED": MOST_PRINTED, "INSTALL": HOW_TO_INSTALL}
     tables = list(findings.sections(result))
     topics = {section.topic for section in sections} - {""}
-    controls = result.summary.get("controls")
     return templates.get_template("page.html").render(
         setting=common.setting(result, findings),
         headline=findings.headline(result),
@@ -145,8 +145,7 @@ def render(result: ResultData, findings: common.Findings, sections: list[ChartSe
         worst=list(_worst_prompts(result)),
         beside={topic: [each for each in tables if each.topic == topic] for topic in topics},
         other_tables=[each for each in tables if each.topic not in topics],
-        controls=common.control_table(controls) if controls else None,
-        rounding=common.rounding_notes(controls or ()),
+        controls=control_details(result),
         limits=findings.limits(result),
         provenance=_provenance(result),
         command=result.info["command"],
