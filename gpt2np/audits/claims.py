@@ -14,10 +14,10 @@ from gpt2np.circuits.edges import Edge, Edges
 from gpt2np.circuits.made import Made
 from gpt2np.circuits.nodes import Node, words_of
 from gpt2np.circuits.ranking import Ranking
-from gpt2np.circuits.reading import CircuitSource, read_circuit, read_circuits
+from gpt2np.circuits.reading import CircuitSource, read_circuits
 from gpt2np.errors import InputError
-from gpt2np.parts.kinds import as_members, members_of
-from gpt2np.parts.members import AnyCircuit, AnyScope, Members
+from gpt2np.parts.kinds import members_of, read_scope, with_short_name
+from gpt2np.parts.members import AnyCircuit
 from gpt2np.prompts.prompt import Prompt
 from gpt2np.run_files import run_info, verified_run
 
@@ -51,17 +51,6 @@ def _shared_scope(circuits: Sequence[AnyCircuit]) -> str:
     return stated[0] if stated else ",".join(dict.fromkeys(words))
 
 
-def read_scope(text: str, members: Members, config: Config) -> AnyScope:
-    """A scope of these members' kind, or a file that lists one."""
-    try:
-        return members.parse_scope(text, config)
-    except InputError:
-        if not os.path.isfile(os.path.expanduser(text)):
-            raise
-    listed = members_of(read_circuit(text, config))
-    return members.parse_scope(listed.spell(listed.everything), config)
-
-
 class Claim:
     def __init__(
         self,
@@ -85,16 +74,7 @@ class Claim:
         distinct = list(dict.fromkeys(read_scope(text, self.members, config) for text in texts))
         self.scope = distinct[0].name  # spelt out
         self._scope_files: dict[str, str] = {}
-        self.scopes = [self._with_short_name(scope) for scope in distinct]
-
-    def _with_short_name(self, scope: AnyScope) -> AnyScope:
-        """A scope's name is in every row, so a long one goes by the name of a file that holds it."""
-        if len(scope.name) <= self.members.longest_scope_name:
-            return scope
-        number = f"-{len(self._scope_files) + 1}" if self._scope_files else ""
-        name = f"{self.members.noun}s{number}.txt"
-        self._scope_files[name] = str(as_members(scope.parts).circuit)
-        return scope._replace(name=name)
+        self.scopes = [with_short_name(scope, self._scope_files) for scope in distinct]
 
     @property
     def made(self) -> list[Made]:

@@ -80,6 +80,10 @@ class EdgeCircuit:
         return self.edges
 
     @property
+    def named_classes(self) -> dict[str, Edges]:
+        return self.classes
+
+    @property
     def scope(self) -> str:
         return self.made.scope or "edges"
 

@@ -12,8 +12,6 @@ from gpt2np.circuits.spellings import POSITIONS, in_our_spelling
 from gpt2np.errors import InputError, quote
 from gpt2np.prompts.positions import Position
 
-EDGES_FILE = "edges.txt"  # in a run folder, where the edges are too many to name in each row
-LONGEST_SCOPE_NAME = 120  # it is in every row of scores.csv
 EXAMPLES = "L8H6->L9H9.q, EMB->MLP0 or MLP10->LOGITS@END"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.circuit import EdgeCircuit, require_edges_in_scope
-from gpt2np.circuits.edge_text import LONGEST_SCOPE_NAME, EdgeScope, parse_edge_scope
+from gpt2np.circuits.edge_text import EdgeScope, parse_edge_scope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.packing import pack
 from gpt2np.circuits.random_edges import nodes_of, random_connected
@@ -62,10 +62,7 @@ class EdgeMembers(Members):
     noun = "edge"
     most_tested = 6
     most_spelt = 6
-    longest_scope_name = LONGEST_SCOPE_NAME
-
-    def __init__(self, circuit: EdgeCircuit) -> None:
-        super().__init__(circuit, circuit.classes)
+    longest_scope_name = 120
 
     @classmethod
     def of(cls, parts: Edges) -> Self:

@@ -45,9 +45,9 @@ class Members(ABC):
     most_spelt = math.inf  # members
     longest_scope_name = math.inf  # characters
 
-    def __init__(self, circuit: AnyCircuit, classes: Mapping[str, Iterable[Any]]) -> None:
-        self.circuit, self.parts = circuit, circuit.parts
-        number = {part: number for number, part in enumerate(self.parts)} if classes else {}
+    def __init__(self, circuit: AnyCircuit) -> None:
+        self.circuit, self.parts, classes = circuit, circuit.parts, circuit.named_classes
+        number: dict[Any, int] = {part: number for number, part in enumerate(self.parts)} if classes else {}
         self.classes = {name: frozenset(map(number.__getitem__, its)) for name, its in classes.items()}
         self.everything = frozenset(range(len(self.parts)))
         # A class goes by its number, since no cell of a table holds users' text.

@@ -9,4 +9,4 @@ from gpt2np.parts.nodes import NodeMembers
 class NeuronMembers(NodeMembers):
     most_tested = 6
     most_spelt = 6
-    longest_scope_name = 400  # enough to name the neurons of thirty layers
+    longest_scope_name = 1000  # enough to name every layer's neurons

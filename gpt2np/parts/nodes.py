@@ -64,9 +64,6 @@ class NodeMembers(Members):
     noun = "node"
     most_tested = 100
 
-    def __init__(self, circuit: Circuit) -> None:
-        super().__init__(circuit, circuit.named_classes)
-
     @classmethod
     def of(cls, parts: Nodes) -> Self:
         return cls(Circuit.of(parts, Made()))

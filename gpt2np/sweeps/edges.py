@@ -6,8 +6,7 @@ import time
 import numpy as np
 from tqdm import tqdm
 
-from gpt2np.circuits.circuit import EdgeCircuit
-from gpt2np.circuits.edge_text import EDGES_FILE, LONGEST_SCOPE_NAME, EdgeScope
+from gpt2np.circuits.edge_text import EdgeScope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.graph_file import GRAPH_FILE, graph_json
 from gpt2np.circuits.made import Made
@@ -57,12 +56,12 @@ def _say_the_cost(job: Sweeping, wanted: list[Named]) -> None:
 
 def sweep_edges(model: GPT2, spec: SweepSpec, scope: EdgeScope, made: Made) -> Result:
     _refuse_flags_for_nodes(spec)
-    edges, spelt_out = scope.edges, len(scope.name) <= LONGEST_SCOPE_NAME
+    edges = scope.edges
     inputs = read_inputs(model, spec.prompts, edges, spec, made=[made])
-    job = Sweeping(inputs, scope.name if spelt_out else EDGES_FILE, spec, all_edges=scope.whole)
+    job = Sweeping(inputs, scope, spec, all_edges=scope.whole)
     if job.method == "exact":
         inputs.require_room(len(edges))
-    recording = job.begin(None if spelt_out else {EDGES_FILE: str(EdgeCircuit(edges))})
+    recording = job.begin()
 
     figures: Figures = {}
     edge_of = dict(zip(edges.names(), edges, strict=True))

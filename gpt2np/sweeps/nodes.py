@@ -92,7 +92,7 @@ def sweep_nodes(model: GPT2, spec: SweepSpec, scope: Scope, made: Made) -> Resul
     if spec.to is not None:
         spec = dataclasses.replace(spec, to=spell(receivers) or "logits")
     inputs = read_inputs(model, spec.prompts, scope.nodes, spec, receivers, [made])
-    job = Sweeping(inputs, scope.name, spec)
+    job = Sweeping(inputs, scope, spec)
     if spec.direct:
         require_two_logits(inputs.prompts)
     if spec.each_position:

@@ -4,14 +4,15 @@ import os
 
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit
-from gpt2np.circuits.edge_text import EdgeScope, is_edge_scope, listed_scope
+from gpt2np.circuits.edge_text import EdgeScope, is_edge_scope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.made import Made
-from gpt2np.circuits.nodes import Scope, spell
+from gpt2np.circuits.nodes import Scope
 from gpt2np.circuits.reading import BUILT_IN, TOP_NEEDS_SCORES, read_circuit
 from gpt2np.circuits.scopes import parse_scope
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
+from gpt2np.parts.kinds import scope_of
 from gpt2np.result import Result
 from gpt2np.running.spec import as_text, takes
 from gpt2np.sweeps.edges import sweep_edges
@@ -31,9 +32,7 @@ def _scope(nodes: Swept, top: int | None, config: Config) -> tuple[Scope | EdgeS
     if isinstance(nodes, str) and is_edge_scope(nodes) and not os.path.exists(os.path.expanduser(nodes)):
         raise InputError(TOP_NEEDS_SCORES)
     circuit = read_circuit(nodes, config, top)
-    if isinstance(circuit, EdgeCircuit):
-        return listed_scope(circuit.edges), circuit.made
-    return parse_scope(spell(circuit.nodes), config), circuit.made
+    return scope_of(circuit, config), circuit.made
 
 
 @takes(SweepSpec)

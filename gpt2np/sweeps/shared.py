@@ -12,6 +12,8 @@ from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.nodes import Node
 from gpt2np.engine.edits import CLEAN, CORRUPT
 from gpt2np.errors import InputError
+from gpt2np.parts.kinds import with_short_name
+from gpt2np.parts.members import AnyScope
 from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
 from gpt2np.running.inputs import Inputs
@@ -45,8 +47,9 @@ class SweepSpec(Spec):
 class Sweeping:
     """Making one checks the spec against the prompts."""
 
-    def __init__(self, inputs: Inputs, scope: str, spec: SweepSpec, all_edges: bool = False) -> None:
-        self.inputs, self.scope, self.spec = inputs, scope, spec
+    def __init__(self, inputs: Inputs, scope: AnyScope, spec: SweepSpec, all_edges: bool = False) -> None:
+        self.files: dict[str, str] = {}
+        self.inputs, self.scope, self.spec = inputs, with_short_name(scope, self.files).name, spec
         self.replace = inputs.one_replacement(spec.replace or ("resample" if spec.restore else None))
         if spec.restore and self.replace != "resample":
             raise InputError(
@@ -63,14 +66,14 @@ class Sweeping:
         self.scorer.prepare([self.replace])
         self.passes = Passes(self.scorer, vocabulary=False, allow_missing=True)
         self.how = "restore" if spec.restore else self.replace
-        clean: Named = Label(scope, "none", "full"), CLEAN
-        self.base: Named = (Label(scope, "none", "corrupt"), CORRUPT) if spec.restore else clean
+        clean: Named = Label(self.scope, "none", "full"), CLEAN
+        self.base: Named = (Label(self.scope, "none", "corrupt"), CORRUPT) if spec.restore else clean
         self.bases = dict([clean, self.base])
 
     def label(self, patched: object) -> Label:
         return self.base[0]._replace(replace=self.how, knockout=str(patched))
 
-    def begin(self, files: dict[str, str] | None = None) -> Recording:
+    def begin(self) -> Recording:
         chosen = {name: getattr(self.spec, name) for name in ("to", "restore", "each_position", "direct")}
         chosen |= {"method": self.method, "steps": self.steps}
         settled = {"nodes": self.scope, "top": None, "replace": self.replace, "seed": 0}  # it draws nothing
@@ -83,7 +86,7 @@ class Sweeping:
             settings={"scopes": [self.scope], "replacements": [self.replace], "notice": notice} | chosen,
             stages=["passes", "figures"] if self.method == "exact" else ["estimates", "passes", "figures"],
             out=self.spec.out,
-            files=files,
+            files=self.files,
         )
 
     def announce_gradients(self) -> None:

@@ -1,7 +1,5 @@
 """Circuits of neurons, held to assignments on the cursor."""
 
-import random
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -107,7 +105,7 @@ def test_a_neuron_that_its_scope_cannot_test_is_refused(tiny, circuit, scope, ca
 
 
 def test_a_long_list_of_neurons_as_a_scope_goes_by_a_file_and_repeats(tiny, tmp_path, monkeypatch):
-    scope = ",".join(f"MLP1.n{n}" for n in random.Random(0).sample(range(2, tiny.config.d_mlp), 50))
+    scope = ",".join(f"MLP{layer}.n{n}" for layer in range(3) for n in range(2, 50))
     first = gpt2np.audit(
         tiny, RECORDS, "MLP1.n1", scope=f"MLP1.n1,{scope}", tests="faithfulness", out=tmp_path / "first"
     )
@@ -128,3 +126,11 @@ def test_a_plan_holds_no_index_for_each_neuron_in_each_row(tiny, prompts):
     for step, edit in edits:
         held = sum(each.size for each in vars(edit).values() if isinstance(each, np.ndarray))
         assert held <= 3 * step.rows + 3 * tiny.config.d_mlp
+
+
+def test_a_sweep_of_a_circuit_of_many_neurons_does_not_list_them_in_each_row(tiny, tmp_path):
+    circuit = gpt2np.read_circuit([f"MLP{layer}.n{n}" for layer in range(3) for n in range(50)])
+    swept = gpt2np.sweep(tiny, RECORDS[:2], circuit, out=tmp_path)
+    assert {label.scope for label in swept.scores.labels} == {"nodes.txt"}
+    assert [record["node"] for record in swept.summary["sweep"]] == list(map(str, circuit.nodes))
+    assert gpt2np.check_run(tmp_path).faults == []
