@@ -158,7 +158,8 @@ def _check_edges(rows: Rows, records: list[Record]) -> None:
 
 
 def _check_nodes(rows: Rows, records: list[Record]) -> None:
-    wanted = [str(node) for node in parse_scope(rows.trials[0][0], rows.result.config).nodes]
+    scope = rows.result.extras.get(rows.trials[0][0], rows.trials[0][0])  # a long one is in a file
+    wanted = [str(node) for node in parse_scope(scope, rows.result.config).nodes]
     swept = [record["node"] for record in records]
     if rows.settings["each_position"]:
         wanted, swept = ([*{name.partition("@")[0] for name in names}] for names in (wanted, swept))
