@@ -5,9 +5,9 @@ from .checkpoint.tokenizer import load_tokenizer as load_tokenizer
 from .circuits.circuit import Circuit as Circuit
 from .circuits.circuit import EdgeCircuit as EdgeCircuit
 from .circuits.nodes import parse_nodes as parse_nodes
+from .circuits.reading import parse_scope as parse_scope
 from .circuits.reading import read_circuit as read_circuit
 from .circuits.reading import read_ranking as read_ranking
-from .circuits.scopes import parse_scope as parse_scope
 from .controls.check_run import check_run as check_run
 from .curves.run import curve as curve
 from .engine.edits import Condition as Condition

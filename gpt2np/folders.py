@@ -1,11 +1,15 @@
-"""Output folders, which never overwrite anything."""
+"""Output folders, which never overwrite anything, and putting a file into one."""
 
 import os
+import time
 from pathlib import Path
 
 from gpt2np.errors import InputError, for_shell
 
 UNFINISHED, MANIFEST = "unfinished", "manifest.json"  # see running/unfinished.py
+
+
+TRIES, SECONDS_BETWEEN_TRIES = 100, 0.05
 
 
 def can_resume(path: str | os.PathLike[str]) -> bool:
@@ -45,3 +49,15 @@ def claim_folder(path: str | os.PathLike[str], first_file: str) -> Path:
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return folder
+
+
+def replace_when_free(source: Path, target: Path) -> None:
+    """Windows refuses while either file is open elsewhere, as in a virus scanner or a script that polls."""
+    for tries_left in reversed(range(TRIES)):
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            if not tries_left:
+                raise
+        time.sleep(SECONDS_BETWEEN_TRIES)

@@ -1,6 +1,7 @@
 """A checkpoint's files, and the hashes that they are held to."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,3 +104,8 @@ def shard_names(index: Path) -> list[str]:
         if not isinstance(name, str) or Path(name).name != name or not name.endswith(".safetensors"):
             raise InputError(f"{index} names {name!r}, which is not a .safetensors file beside it")
     return sorted(set(shards.values()))
+
+
+def fingerprint(sha256: Mapping[str, str]) -> str:
+    """From the SHA-256 of each of its files, by name."""
+    return hashlib.sha256(json.dumps(dict(sha256), sort_keys=True).encode()).hexdigest()[:16]

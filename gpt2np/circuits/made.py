@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gpt2np.checkpoint.files import PINNED_HASHES, PINNED_NAME, Identity
-from gpt2np.checkpoint.fingerprint import fingerprint
+from gpt2np.checkpoint.files import PINNED_HASHES, PINNED_NAME, Identity, fingerprint
 from gpt2np.circuits.nodes import words_of
 from gpt2np.errors import InputError, quote
 

@@ -1,4 +1,4 @@
-"""Circuits and rankings from wherever users have them: a name, text, a file or a run folder."""
+"""Circuits, scopes and rankings from wherever users have them: a name, text, a file or a run folder."""
 
 import json
 import os
@@ -11,9 +11,10 @@ from typing import Any, overload
 from gpt2np.arguments import of_kind, one_text
 from gpt2np.checkpoint.config import Config
 from gpt2np.checkpoint.files import Identity
+from gpt2np.circuits import nodes
 from gpt2np.circuits.circuit import Circuit, EdgeCircuit, edge_circuit, node_circuit
 from gpt2np.circuits.edge_lists import circuit_of_graphviz, circuit_of_pairs, is_graphviz
-from gpt2np.circuits.edge_text import is_edge
+from gpt2np.circuits.edge_text import EdgeScope, is_edge, is_edge_scope, parse_edge_scope
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.grammar import read_listing
 from gpt2np.circuits.graph_file import GRAPH_FILE, parse_json, read_graph, refuse_pickle
@@ -216,3 +217,9 @@ def _needed(config: Config | None) -> Config:
     if config is None:
         raise InputError("this is a circuit of edges, which can be read only with a model's config")
     return config
+
+
+def parse_scope(text: str | Iterable[str], config: Config) -> nodes.Scope | EdgeScope:
+    """`heads@END` and the like give a scope with `nodes`, and `edges` one with `edges`. Both have `parts`."""
+    text, config = one_text(text, "a scope, such as heads@END"), of_kind(config, Config, "model.config")
+    return (parse_edge_scope if is_edge_scope(text) else nodes.parse_scope)(text, config)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import gpt2np
-from gpt2np.checkpoint.fingerprint import fingerprint
+from gpt2np.checkpoint.files import fingerprint
 from gpt2np.cli.shell import (
     FAILED,
     INTERRUPTED,

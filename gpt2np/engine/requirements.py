@@ -10,7 +10,7 @@ from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.nodes import Node, positions_to_match, require_in_model
 from gpt2np.engine.edges.trace import SENDERS
 from gpt2np.engine.edits import Condition, Edit, footprint, with_sources
-from gpt2np.engine.readout.targets import answers_on
+from gpt2np.engine.readout.columns import answers_on
 from gpt2np.engine.steering import Steering, Subspace
 from gpt2np.errors import InputError, quote
 from gpt2np.metrics import METRICS, Metric, MetricChoice, choose_metric

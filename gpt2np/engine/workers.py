@@ -12,9 +12,8 @@ import numpy as np
 from gpt2np.cores import blas, map_over_cores, thread_count
 from gpt2np.errors import InputError
 from gpt2np.executors.connecting import connect
-from gpt2np.executors.outcomes import Arrays as Arrays
-from gpt2np.executors.outcomes import pack, unpack
-from gpt2np.executors.store import TaskStore
+from gpt2np.executors.store import Arrays as Arrays
+from gpt2np.executors.store import TaskStore, pack, unpack
 from gpt2np.executors.submitting import Connection, Elsewhere
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.model.memory import return_freed_memory

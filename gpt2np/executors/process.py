@@ -6,8 +6,7 @@ import threading
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from gpt2np.checkpoint.files import Identity
-from gpt2np.checkpoint.fingerprint import fingerprint
+from gpt2np.checkpoint.files import Identity, fingerprint
 from gpt2np.cores import blas
 from gpt2np.errors import InputError
 from gpt2np.version import exact_version
@@ -35,7 +34,7 @@ def _model(identity: Identity, location: str) -> "GPT2":
 
 def run_task(version: str, pickled: bytes) -> bytes:
     """A task's packed outcome. The task stays pickled until it is known to be from this very gpt2np."""
-    from gpt2np.executors.outcomes import pack
+    from gpt2np.executors.store import pack
 
     try:
         if version != exact_version():

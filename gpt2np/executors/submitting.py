@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from gpt2np.checkpoint.fingerprint import fingerprint
+from gpt2np.checkpoint.files import fingerprint
 from gpt2np.errors import InputError, quote
 from gpt2np.executors.process import in_memory, run_task
 from gpt2np.version import exact_version

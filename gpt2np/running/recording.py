@@ -17,8 +17,8 @@ from gpt2np.running.controls import add_controls
 from gpt2np.running.inputs import Inputs
 from gpt2np.running.passes import Passes
 from gpt2np.running.progress import Progress
-from gpt2np.running.recorder import Recorder, environment
 from gpt2np.running.spec import Call, plain
+from gpt2np.running.stages import Stages, environment
 from gpt2np.running.unfinished import Unfinished
 from gpt2np.runs.conclusions import conclude
 from gpt2np.runs.data import PromptRows, Record
@@ -28,7 +28,7 @@ from gpt2np.runs.table import ScoreTable
 from gpt2np.runs.units import Units, unit_of
 
 
-class Recording(Recorder):
+class Recording(Stages):
     """Making one claims the folder, so everything that can be refused must have been by then."""
 
     def __init__(

@@ -17,8 +17,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from gpt2np.arguments import describe, flag, list_of, whole_number
-from gpt2np.checkpoint.files import Identity
-from gpt2np.checkpoint.fingerprint import fingerprint
+from gpt2np.checkpoint.files import Identity, fingerprint
 from gpt2np.errors import InputError, quote
 from gpt2np.executors.submitting import Elsewhere
 from gpt2np.metrics import Metric, MetricChoice

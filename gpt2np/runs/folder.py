@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpt2np.errors import InputError
-from gpt2np.folders import claim_folder
-from gpt2np.renaming import replace_when_free
+from gpt2np.folders import claim_folder, replace_when_free
 from gpt2np.run_files import INFO as INFO
 from gpt2np.run_files import listed_files, require_unchanged
 from gpt2np.runs import migration

@@ -5,9 +5,9 @@ import dataclasses
 import shlex
 from typing import Any, cast
 
-from gpt2np.checkpoint.fingerprint import fingerprint
+from gpt2np.checkpoint.files import fingerprint
 from gpt2np.circuits.nodes import parse_nodes, parse_scope
-from gpt2np.metrics.own_column import CUSTOM
+from gpt2np.metrics import CUSTOM
 from gpt2np.runs.conclusions import add_claim, conclude
 from gpt2np.runs.data import Record, ResultData
 from gpt2np.runs.summary import scope_record

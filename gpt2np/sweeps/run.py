@@ -8,8 +8,7 @@ from gpt2np.circuits.edge_text import EdgeScope, is_edge_scope
 from gpt2np.circuits.edges import Edges
 from gpt2np.circuits.made import Made
 from gpt2np.circuits.nodes import Scope
-from gpt2np.circuits.reading import BUILT_IN, TOP_NEEDS_SCORES, read_circuit
-from gpt2np.circuits.scopes import parse_scope
+from gpt2np.circuits.reading import BUILT_IN, TOP_NEEDS_SCORES, parse_scope, read_circuit
 from gpt2np.errors import InputError
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.parts.kinds import scope_of

@@ -8,7 +8,7 @@ import pytest
 
 import gpt2np
 from gpt2np import InputError, read_circuit, read_ranking
-from gpt2np.checkpoint.fingerprint import fingerprint
+from gpt2np.checkpoint.files import fingerprint
 from gpt2np.circuits.made import GPT2_SMALL, Made, ModelName
 from tests.tiny import RECORDS, cli, random_tensors, write_checkpoint, write_prompts
 

@@ -7,7 +7,7 @@ import pytest
 
 import gpt2np
 from gpt2np.circuits.edges import Edges, Graph
-from gpt2np.running.recorder import Recorder
+from gpt2np.running.stages import Stages
 from gpt2np.searches import learning as edge_learning
 from gpt2np.show import report
 from tests.kills import SHORT_LEARNING
@@ -47,7 +47,7 @@ def resumed(start, folder, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Recorder, "_write", stop)
+        patch.setattr(Stages, "_write", stop)
         start(out=folder)
     return gpt2np.resume(folder)
 

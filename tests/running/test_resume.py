@@ -20,9 +20,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_equal
 
 import gpt2np
-from gpt2np import InputError, renaming
-from gpt2np.executors.outcomes import pack, unpack
-from gpt2np.executors.store import TaskStore
+from gpt2np import InputError, folders
+from gpt2np.executors.store import TaskStore, pack, unpack
 from gpt2np.kinds import KINDS
 from gpt2np.running import unfinished
 from gpt2np.running.lock import Lock
@@ -356,7 +355,7 @@ def open_elsewhere(monkeypatch):
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", refusing)
-    monkeypatch.setattr(renaming, "SECONDS_BETWEEN_TRIES", 0)
+    monkeypatch.setattr(folders, "SECONDS_BETWEEN_TRIES", 0)
     return reader
 
 
@@ -366,11 +365,11 @@ def test_a_rename_waits_for_a_reader_but_not_for_ever(open_elsewhere, tmp_path):
     old.write_text("old")
     open_elsewhere.holds = lambda _: True
     with pytest.raises(PermissionError):
-        renaming.replace_when_free(new, old)
+        folders.replace_when_free(new, old)
     assert old.read_text() == "old"
     held = iter([True, True, False])
     open_elsewhere.holds = lambda _: next(held)
-    renaming.replace_when_free(new, old)
+    folders.replace_when_free(new, old)
     assert old.read_text() == "new"
 
 
@@ -426,7 +425,7 @@ def test_any_kind_of_prompts_reads_back_as_the_same_tasks(source, tiny, tmp_path
     nodes = "mlps" if source == "plain text" else "mlps@END"
     expected = gpt2np.sweep(tiny, prompts, nodes, bos=True)
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr("gpt2np.running.recorder.finish_folder", None)
+        patch.setattr("gpt2np.running.stages.finish_folder", None)
         gpt2np.sweep(tiny, prompts, nodes, bos=True, out=tmp_path / "run")
     done = set(saves)
     assert_same_run(gpt2np.resume(tmp_path / "run", tiny), expected)

@@ -11,7 +11,7 @@ from gpt2np.engine.donors import SlotValues
 from gpt2np.engine.readout.columns import Readout
 from gpt2np.engine.readout.scores import PassScores
 from gpt2np.engine.slots import Lanes, Slots
-from gpt2np.metrics.record import Slopes
+from gpt2np.metrics import Slopes
 from gpt2np.model.assign import by_unit
 from gpt2np.model.backward import backward
 from gpt2np.model.execution import Execution, take

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpt2np.arguments import describe
-from gpt2np.engine.readout.columns import Readout
-from gpt2np.engine.readout.targets import Alternatives, NextTokens
+from gpt2np.engine.readout.columns import Alternatives, NextTokens, Readout
 from gpt2np.engine.readout.vocabulary import Divergence, Scan
 from gpt2np.engine.slots import Slots
 from gpt2np.errors import InputError
 from gpt2np.families.weights import Weights
-from gpt2np.metrics.record import Columns, Slopes
+from gpt2np.metrics import Columns, Slopes
 from gpt2np.model.ops import d_norm, norm
 from gpt2np.prompts.prompt import Answer
 

@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from gpt2np.metrics.own_column import CUSTOM
+from gpt2np.metrics import CUSTOM
 from gpt2np.runs.data import Record, ResultData
 from gpt2np.show import common
 from gpt2np.show.controls import control_details

@@ -72,7 +72,7 @@ def _terminate_as_interrupt() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-class Recorder:
+class Stages:
     """With a folder, every change of status is on disk at once, so a killed run shows where it stopped."""
 
     def __init__(self, info: Record, stages: list[str], out: str | os.PathLike[str] | None) -> None:
