@@ -25,7 +25,7 @@ verify: .venv-verify/verify
 	.venv-verify/$(BIN)/python -m verify
 
 golden: .venv-verify/verify
-	.venv-verify/$(BIN)/python -m verify --write-golden
+	.venv-verify/$(BIN)/python -m verify --only gpt2 --write-golden
 
 benchmark: .venv-core/ready .venv-peers/ready .venv/dask
 	.venv-core/$(BIN)/python -m benchmarks --peers .venv-peers/$(BIN)/python --dask .venv/$(BIN)/python $(PARTS)

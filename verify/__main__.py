@@ -5,9 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+PARTS = ("gpt2", "pythia-70m", "pythia-160m", "smollm2", "tiny")
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m verify", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the models to compare")
     parser.add_argument("--replay", type=Path, metavar="DIR", help="run this folder's passes again")
     parser.add_argument("--sample", type=int, metavar="N", help="replay only a seeded sample of N passes")
     parser.add_argument("--seed", type=int, default=0)
@@ -29,13 +32,13 @@ def main() -> int:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     if arguments.replay:
-        from verify.replay import Replay, recorded_model
+        from verify.replay import replay_folder
 
         try:
-            replay = Replay(arguments.replay, recorded_model(arguments.replay, arguments.model))
-            replayed = replay.run(arguments.sample, arguments.seed, progress=True)
+            replay = replay_folder(arguments.replay, arguments.model, arguments.sample, arguments.seed)
         except (OSError, ValueError, LookupError, TypeError) as error:
             parser.error(f"cannot replay {arguments.replay}: {error!r}")
+        replayed = replay.found
         print(f"{replayed}\nTransformers {'agrees' if replayed.agrees else 'DISAGREES'} with the saved rows.")
         if replay.settings["metric"] == "custom":
             print("The custom metric's own column was not replayed: its function is not in the folder.")
@@ -44,7 +47,7 @@ def main() -> int:
     from verify.live import all_checks
 
     outcomes = []
-    for line, holds in all_checks(arguments.write_golden):
+    for line, holds in all_checks(arguments.only, arguments.write_golden):
         print(f"{'ok    ' if holds else 'FAILED'} {line}", flush=True)
         outcomes.append(holds)
     print(f"verify: {sum(outcomes)} passed, {len(outcomes) - sum(outcomes)} failed")

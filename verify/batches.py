@@ -135,7 +135,7 @@ class EdgeBatch(Batch):
 
     def probes(self, changes: torch.Tensor) -> torch.Tensor:
         _, tokens, _, width = changes.shape
-        return torch.zeros(1, tokens, len(self.replay.edges.receivers), width, requires_grad=True)
+        return changes.new_zeros(1, tokens, len(self.replay.edges.receivers), width).requires_grad_()
 
     def probed(self, embedded: torch.Tensor, probes: torch.Tensor) -> torch.Tensor:
         return self.replay.edges.run(embedded, added=probes, keep=self.keep)[0]

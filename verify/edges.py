@@ -1,4 +1,4 @@
-"""GPT-2 as a graph of edges, written out in PyTorch on Transformers' weights. Nothing comes from gpt2np."""
+"""A model as a graph of edges, written out in PyTorch on Transformers' weights. Nothing comes from gpt2np."""
 
 import base64
 import functools
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from verify.anatomy import bias, matrix
 from verify.hooked import Hooked, by_length, token_range
 
 
@@ -19,12 +20,13 @@ def is_about_edges(scope: str) -> bool:
 
 class EdgeModel:
     def __init__(self, hooked: Hooked) -> None:
-        self.model, self.n_head = hooked.model, hooked.n_head
+        self.hooked, self.n_head = hooked, hooked.n_head
         senders, receivers, self.sent_before = ["EMB"], [], []
         for layer in range(hooked.n_layer):
             heads = [f"L{layer}H{head}" for head in range(hooked.n_head)]
             receivers += [f"{head}.{letter}" for letter in "qkv" for head in heads] + [f"MLP{layer}"]
-            self.sent_before += [len(senders)] * 3 * len(heads) + [len(senders) + len(heads)]
+            self.sent_before += [len(senders)] * 3 * len(heads)
+            self.sent_before.append(len(senders) + (0 if hooked.parallel else len(heads)))
             senders += [*heads, f"MLP{layer}"]
         self.sent_before.append(len(senders))
         self.senders = {name: index for index, name in enumerate(senders)}
@@ -70,7 +72,7 @@ class EdgeModel:
         return cells
 
     def embed(self, ids: list[list[int]]) -> torch.Tensor:
-        return self.model.transformer.wte(torch.tensor(ids))
+        return self.hooked.embedding(torch.tensor(ids))
 
     def run(
         self,
@@ -85,9 +87,9 @@ class EdgeModel:
         Where `dropped`, a receiver takes its sender's row of `donors`. `added` is [prompt, token, receiver,
         width], and goes into each receiver's input, so that its gradient is that input's.
         """
-        config, length = self.model.config, embedded.shape[1]
+        hooked, length = self.hooked, embedded.shape[1]
         outputs = [embedded[:, :, None]]
-        never_replaced = self.model.transformer.wpe.weight[:length, None]
+        never_replaced = 0 if hooked.rotates else hooked.model.transformer.wpe.weight[:length, None]
         done = 0
 
         def inputs(count: int) -> torch.Tensor:
@@ -103,26 +105,19 @@ class EdgeModel:
                 x = never_replaced + (1 - share) @ sent + share @ donors[:, :, : sent.shape[2]]
             return x if added is None else x + added[:, :, mine]
 
-        for layer, block in enumerate(self.model.transformer.h):
-            attention, parts = block.attn, 3 * self.n_head
-            weight, bias = (
-                attention.c_attn.weight.unflatten(1, (parts, -1)),
-                attention.c_attn.bias.view(parts, -1),
-            )
-            q, k, v = (torch.einsum("ptrw,wrd->ptrd", block.ln_1(inputs(parts)), weight) + bias).chunk(3, 2)
-            scale = q.shape[-1] ** -0.5 if config.scale_attn_weights else 1.0
-            if config.scale_attn_by_inverse_layer_idx:
-                scale /= layer + 1
+        for block in hooked.blocks:
+            q, k, v = hooked.qkv(block, block.attn_norm(inputs(3 * self.n_head)))
             z = torch.nn.functional.scaled_dot_product_attention(
-                *(x.transpose(1, 2) for x in (q, k, v)), is_causal=True, scale=scale
+                q, k, v, is_causal=True, scale=block.attention.scaling
             )
+            beside_the_heads = inputs(1) if hooked.parallel else None
             outputs.append(
-                torch.einsum("phtd,hdw->pthw", z, attention.c_proj.weight.unflatten(0, (self.n_head, -1)))
+                torch.einsum("phtd,hdw->pthw", z, matrix(block.attn_out).unflatten(0, (self.n_head, -1)))
             )
-            never_replaced = never_replaced + attention.c_proj.bias
-            outputs.append(block.mlp(block.ln_2(inputs(1))))
-        last = self.model.transformer.ln_f(inputs(1)[:, -keep:, 0])
-        return self.model.lm_head(last), torch.cat(outputs, 2)
+            never_replaced = never_replaced + bias(block.attn_out)
+            outputs.append(block.mlp(block.mlp_norm(beside_the_heads if hooked.parallel else inputs(1))))
+        last = hooked.final_norm(inputs(1)[:, -keep:, 0])
+        return hooked.unembedding(last), torch.cat(outputs, 2)
 
     def mean(self, texts: list[list[int]], length: int) -> torch.Tensor:
         """[token, sender, width]: the mean output, aligned at the last token."""
@@ -130,7 +125,7 @@ class EdgeModel:
         for batch in by_length([{"token_ids": ids} for ids in texts], 200):
             outputs = self.run(self.embed([texts[i] for i in batch]))[1]
             total = total + at_end(outputs.double().sum(0), length)
-        return (total / len(texts)).float()
+        return (total / len(texts)).to(self.hooked.dtype)
 
 
 def at_end(outputs: torch.Tensor, length: int) -> torch.Tensor:

@@ -29,7 +29,7 @@ def metric_value(
 def _add_gradients(batches: dict, probes: dict, settings: dict) -> None:
     """Leave in each probe the mean gradient over the steps."""
     plain = batches[()]
-    embed, steps = plain.replay.hooked.model.transformer.wte, settings["steps"]
+    embed, steps = plain.replay.hooked.embedding, settings["steps"]
     full = plain.unedited("token_ids")[0][0]
     for step in range(steps or 1):
         passes = {}
@@ -60,6 +60,9 @@ def prompt_estimates(batches: dict, settings: dict, names: list[str]) -> Iterato
                 if key[0] == "pattern":
                     products = products[..., attended.start : attended.stop].sum(-1)
                 totals[region][key] += products[span.start : span.stop].double().sum(0)
+    totals = {
+        region: {key: total.numpy() for key, total in found.items()} for region, found in totals.items()
+    }
     for name in names:
         unit, _, position = name.partition("@")
         key, index = batches[()].locate(unit)

@@ -16,10 +16,10 @@ SCOPE = "heads,mlps"
 COLUMNS = ["logit_answer", "logit_distractor", "p_answer", "logsumexp"]
 
 
-def tokenised(hooked: Hooked) -> list[dict]:
-    """PROMPTS with token ids and positions, found here and not by gpt2np."""
+def tokenised(hooked: Hooked, prompts: list[dict] = PROMPTS) -> list[dict]:
+    """The prompts with token ids and positions, found here and not by gpt2np."""
     records = []
-    for prompt in PROMPTS:
+    for prompt in prompts:
         ids = hooked.encode(prompt["prompt"])
         answers = [prompt["answer"]] if isinstance(prompt["answer"], str) else prompt["answer"]
         answer_ids, (s,) = (

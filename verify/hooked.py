@@ -1,12 +1,15 @@
-"""GPT-2 in Transformers, patched with hooks. Nothing here comes from gpt2np, not even the node parser."""
+"""A model in Transformers, patched with hooks. Nothing here comes from gpt2np, not even the node parser."""
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import torch
-from transformers import AutoTokenizer, GPT2LMHeadModel
-from transformers.models.gpt2 import modeling_gpt2
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from verify.anatomy import Anatomy, bias, keep_float64, matrix
 
 PINNED = "openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"
 WHOLE_SITES = {"MLP": "mlp", "RESID": "resid", "ATTN": "attn_out"}
@@ -68,19 +71,28 @@ def by_length(prompts: list[dict], most_tokens: int = 600) -> list[list[int]]:
     return [group[i : i + sizes[n]] for n, group in groups.items() for i in range(0, len(group), sizes[n])]
 
 
-class Hooked:
-    def __init__(self, name: str = PINNED[0], revision: str | None = PINNED[1], **config: object) -> None:
-        options = {"revision": revision, "dtype": torch.float32, "attn_implementation": "eager"}
-        self.model = GPT2LMHeadModel.from_pretrained(name, **options, **config).eval().requires_grad_(False)
-        self.tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
-        self.n_layer, self.n_head = self.model.config.n_layer, self.model.config.n_head
+class Hooked(Anatomy):
+    def __init__(
+        self,
+        name: str = PINNED[0],
+        revision: str | None = PINNED[1],
+        dtype: torch.dtype = torch.float32,
+        **config: object,
+    ) -> None:
+        options = {"revision": revision, "dtype": dtype, "attn_implementation": "eager"}
+        super().__init__(
+            AutoModelForCausalLM.from_pretrained(name, **options, **config).eval().requires_grad_(False)
+        )
+        if dtype == torch.float64:
+            keep_float64(self.model)
+        self.dtype, self.tokenizer = dtype, AutoTokenizer.from_pretrained(name, revision=revision)
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
     def units(self, site: str) -> int:
         if site == "neurons":
-            return self.model.transformer.h[0].mlp.c_proj.weight.shape[0]
+            return len(matrix(self.blocks[0].mlp_out))
         return self.n_head if site in ("q", "k", "v", "pattern", "z") else 1
 
     def parse(self, unit: str) -> tuple[str, list[int], int | slice]:
@@ -140,45 +152,67 @@ class Hooked:
                 split = split + added[site, layer]
             return split.flatten(-2)
 
-        def visit_qkv(layer: int, x: torch.Tensor) -> torch.Tensor:
-            return torch.cat(
-                [visit(site, layer, part) for site, part in zip("qkv", x.chunk(3, -1), strict=True)], -1
-            )
+        given = {"inputs_embeds": ids} if torch.is_tensor(ids) else {"input_ids": torch.tensor(ids)}
+        with self._visiting(visit):
+            logits = self.model(**given, use_cache=False, logits_to_keep=keep).logits
+        return logits[:, -1] if keep == 1 else logits, seen
 
-        eager = modeling_gpt2.eager_attention_forward
+    @contextmanager
+    def _visiting(self, visit: Callable[[str, int, torch.Tensor], torch.Tensor]) -> Iterator[None]:
+        """Pass each site's [prompt, token, width] through `visit`.
+
+        Attention's sites have no module to hook, so the functions that are given them are wrapped.
+        """
+        eager, rotate = (
+            self.source.eager_attention_forward,
+            getattr(self.source, "apply_rotary_pos_emb", None),
+        )
+        layer = -1
+
+        def by_head(site: str, x: torch.Tensor) -> torch.Tensor:
+            x = self.for_each_head(x, 1).transpose(1, 2)
+            return visit(site, layer, x.flatten(-2)).view(x.shape).transpose(1, 2)
+
+        def rotation(query, key, *args, **options):
+            return rotate(by_head("q", query), by_head("k", key), *args, **options)
 
         def attention(module, query, key, value, *args, **options):
-            """The weights have no module to hook, so the function that makes them is wrapped."""
-            weights = eager(module, query, key, value, *args, **options)[1].transpose(1, 2)
-            weights = (
-                visit("pattern", module.layer_idx, weights.flatten(-2)).view(weights.shape).transpose(1, 2)
-            )
+            if not self.rotates:
+                query, key = by_head("q", query), by_head("k", key)
+            value, groups = by_head("v", value), getattr(module, "num_key_value_groups", 1)
+            module.num_key_value_groups = 1  # each head has its own key and value by now
+            weights = eager(module, query, key, value, *args, **options)[1]
+            module.num_key_value_groups = groups
+            weights = by_head("pattern", weights)
             return (weights @ value).transpose(1, 2), weights
 
-        transformer = self.model.transformer
-        hooks = [transformer.wte.register_forward_hook(lambda _, args, out: visit("embedding", 0, out))]
-        for n, block in enumerate(transformer.h):
-            hooks += [
-                block.register_forward_pre_hook(lambda _, args, n=n: (visit("resid", n, args[0]), *args[1:])),
-                block.attn.c_attn.register_forward_hook(lambda _, args, out, n=n: visit_qkv(n, out)),
-                block.attn.c_proj.register_forward_pre_hook(lambda _, args, n=n: visit("z", n, args[0])),
-                block.attn.c_proj.register_forward_hook(lambda _, args, out, n=n: visit("attn_out", n, out)),
-                block.ln_2.register_forward_pre_hook(lambda _, args, n=n: visit("mlp_in", n, args[0])),
-                block.mlp.c_proj.register_forward_pre_hook(lambda _, args, n=n: visit("neurons", n, args[0])),
-                block.mlp.register_forward_hook(lambda _, args, out, n=n: visit("mlp", n, out)),
-            ]
-        try:
-            given = {"inputs_embeds": ids} if torch.is_tensor(ids) else {"input_ids": torch.tensor(ids)}
-            sites = {
-                site for tensors in (added or {}, *(masks for masks, _ in patches)) for site, _ in tensors
-            }
-            wrapped = attention if "pattern" in sites | record else eager
-            with mock.patch.object(modeling_gpt2, "eager_attention_forward", wrapped):
-                logits = self.model(**given, use_cache=False, logits_to_keep=keep).logits
-        finally:
-            for hook in hooks:
-                hook.remove()
-        return logits[:, -1] if keep == 1 else logits, seen
+        def next_layer(*_: object) -> None:
+            nonlocal layer
+            layer += 1
+
+        with ExitStack() as stack:
+
+            def before(module: torch.nn.Module, site: str, n: int) -> None:
+                hook = module.register_forward_pre_hook(lambda _, args: (visit(site, n, args[0]), *args[1:]))
+                stack.enter_context(hook)
+
+            def after(module: torch.nn.Module, site: str, n: int) -> None:
+                stack.enter_context(module.register_forward_hook(lambda _, args, out: visit(site, n, out)))
+
+            after(self.embedding, "embedding", 0)
+            before(self.final_norm, "final", self.n_layer)
+            for n, block in enumerate(self.blocks):
+                stack.enter_context(block.whole.register_forward_pre_hook(next_layer))
+                before(block.whole, "resid", n)
+                before(block.attn_out, "z", n)
+                after(block.attn_out, "attn_out", n)
+                before(block.mlp_norm, "mlp_in", n)
+                before(block.mlp_out, "neurons", n)
+                after(block.mlp, "mlp", n)
+            stack.enter_context(mock.patch.object(self.source, "eager_attention_forward", attention))
+            if self.rotates:
+                stack.enter_context(mock.patch.object(self.source, "apply_rotary_pos_emb", rotation))
+            yield
 
     def mean(self, references: list[dict], sites: set[str], length: int | None = None) -> Tensors:
         """[token, head, width] for each site and layer, summed in float64 and aligned at the last token."""
@@ -187,26 +221,25 @@ class Hooked:
         for batch in by_length(references):
             for key, values in self.run([references[i]["token_ids"] for i in batch], record=sites)[1].items():
                 totals[key] = totals[key] + aligned(values.double().sum(0), length)
-        return {key: (total / len(references)).float() for key, total in totals.items()}
+        return {key: (total / len(references)).to(self.dtype) for key, total in totals.items()}
 
     def direct(self, prompt: dict, instead: Tensors | None = None) -> dict[str, float]:
-        """Each part's share of the logit difference: its output, centred and scaled like the stream.
+        """Each part's share of the logit difference: its output, normed like the stream.
 
         With `instead`, the shares that those values of heads and MLPs would have, at the same scale.
         """
-        seen = self.run([prompt["token_ids"]], record={"resid", "z", "attn_out", "mlp"})[1]
-        stream = sum(seen[site, self.n_layer - 1][0, -1, 0].double() for site in ("resid", "attn_out", "mlp"))
+        seen = self.run([prompt["token_ids"]], record={"resid", "z", "mlp", "final"})[1]
+        stream = seen["final", self.n_layer][0, -1, 0].double()
         end = {key: values[0, -1].double() for key, values in (seen | (instead or {})).items()}
         outputs = {"embedding": end["resid", 0][0]}
-        for layer, block in enumerate(self.model.transformer.h):
-            rows = block.attn.c_proj.weight.double().unflatten(0, (self.n_head, -1))
+        for layer, block in enumerate(self.blocks):
+            rows = matrix(block.attn_out).double().unflatten(0, (self.n_head, -1))
             outputs |= {f"L{layer}H{head}": end["z", layer][head] @ rows[head] for head in range(self.n_head)}
-            outputs[f"attention bias {layer}"] = block.attn.c_proj.bias.double()
+            outputs[f"attention bias {layer}"] = bias(block.attn_out).double()
             outputs[f"MLP{layer}"] = end["mlp", layer][0]
-        norm, vocabulary = self.model.transformer.ln_f, self.model.lm_head.weight
-        sd = (stream.var(correction=0) + norm.eps).sqrt()
-        normed = {part: (x - x.mean()) / sd * norm.weight for part, x in outputs.items()}
-        normed["final norm bias"] = norm.bias.double()
+        vocabulary = self.unembedding.weight
+        normed = {part: self.normed_like(stream, x) for part, x in outputs.items()}
+        normed["final norm bias"] = bias(self.final_norm).double()
         readout = vocabulary[prompt["answer_ids"]].double().mean(0) - vocabulary[
             prompt["distractor_ids"]
         ].double().mean(0)

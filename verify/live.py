@@ -1,50 +1,65 @@
 """gpt2np beside live Transformers."""
 
 import tempfile
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import torch
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import AutoTokenizer
 
 import gpt2np
 from gpt2np import Condition, Edit
-from verify import explaining, golden, gradients, scoring
-from verify.cases import CIRCUIT, EDGES, LONG_TEXT, PROMPTS, REPETITIVE_TEXT, TEXTS
-from verify.hooked import Hooked
-from verify.outcomes import TOLERANCE, Outcomes, beyond, largest_gap, within
-from verify.replay import Replay
+from gpt2np.model import ops
+from verify import checkpoints, explaining, golden, gradients, runs, scoring
+from verify.cases import CIRCUIT, LONG_TEXT, PROMPTS, REPETITIVE_TEXT, TEXTS
+from verify.hooked import PINNED, Hooked
+from verify.outcomes import TIMES_FLOAT32, TOLERANCE, Comparison, Outcomes, beyond, within
+from verify.subject import Subject
+
+MODELS = {
+    "gpt2": PINNED[0],
+    "pythia-70m": "EleutherAI/pythia-70m",
+    "pythia-160m": "EleutherAI/pythia-160m",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M",
+}
+Lines = Iterator[tuple[str, bool]]
 
 
-def forward_pass(model: gpt2np.Model, hooked: Hooked, lengths: tuple[int, ...]) -> Outcomes:
+def logits_of_texts(model: gpt2np.Model, hooked: Hooked, lengths: tuple[int, ...]) -> Outcomes:
     texts = [*TEXTS, LONG_TEXT]
-    yield (
-        f"token ids of {len(texts)} texts",
-        all(list(model.tokenizer.encode(t)) == hooked.encode(t) for t in texts),
-    )
+    same_ids = all(list(model.tokenizer.encode(text)) == hooked.encode(text) for text in texts)
+    yield f"token ids of {len(texts)} texts", same_ids
     short = [hooked.encode(text) for text in TEXTS]
-    gap = largest_gap(
-        [model.start([ids]).row_logits() for ids in short], [hooked.run([ids], keep=0)[0][0] for ids in short]
+    theirs = [hooked.run([ids], keep=0)[0][0] for ids in short]
+    yield within(
+        "every logit at every position of the short texts",
+        [model.start([ids]).row_logits() for ids in short],
+        theirs,
     )
-    yield within("every logit at every position of the short texts", gap)
-    ids = [*short, *(hooked.encode(LONG_TEXT)[:length] for length in lengths)]
-    theirs = [hooked.run([each])[0][0] for each in ids]
+    long = [hooked.encode(LONG_TEXT)[:length] for length in lengths]
+    ids, theirs = short + long, [*(each[-1] for each in theirs), *(hooked.run([each])[0][0] for each in long)]
     alone = [model.start([each]).logits()[0] for each in ids]
-    yield within(f"every logit at END, 1 to {max(map(len, ids)):,} tokens", largest_gap(alone, theirs))
-    yield within("the same as one batch of mixed lengths", largest_gap(model.logits(ids), theirs))
+    yield within(f"every logit at END, 1 to {max(map(len, ids)):,} tokens", alone, theirs)
+    yield within("the same as one batch of mixed lengths", model.logits(ids), theirs)
 
 
-def float32_floor(model: gpt2np.Model) -> Outcomes:
+def forward_pass(subject: Subject, hooked: Hooked) -> Outcomes:
+    lengths = (33, 200) if subject.brief else (2, 33, 64, 97, 128, 256, 512, 768, 1024)
+    yield from logits_of_texts(subject.model, hooked, lengths)
+
+
+def float32_floor(subject: Subject) -> Lines:
     """At a few positions of a long text, PyTorch's float32 misses its own float64 by over 1e-3.
 
     So over all positions, the yardstick is PyTorch's error.
     """
-    single, double = Hooked(), Hooked()
-    double.model.double()
-    for name, text in (("varied", LONG_TEXT), ("repetitive", REPETITIVE_TEXT)):
-        ids = single.encode(text)[:1024]
-        exact = double.run([ids], keep=0)[0][0].numpy()
-        passes = model.start([ids]).row_logits(), single.run([ids], keep=0)[0][0].numpy()
+    texts = {"varied": LONG_TEXT} | ({} if subject.brief else {"repetitive": REPETITIVE_TEXT})
+    for name, text in texts.items():
+        ids = subject.single.encode(text)[:1024]
+        exact = subject.double.run([ids], keep=0)[0][0].numpy()
+        passes = subject.model.start([ids]).row_logits(), subject.single.run([ids], keep=0)[0][0].numpy()
         ours, theirs = (np.abs(logits - exact).max(axis=1) for logits in passes)
         ours_told, theirs_told = (
             f"median {np.median(e):.1e}, worst {e.max():.1e}, {(e > TOLERANCE).sum()} over 1e-3"
@@ -52,236 +67,155 @@ def float32_floor(model: gpt2np.Model) -> Outcomes:
         )
         yield (
             f"1,024 positions of {name} text against float64: ours {ours_told}; PyTorch {theirs_told}",
-            ours.mean() <= 3 * theirs.mean(),
+            ours.mean() <= TIMES_FLOAT32 * theirs.mean(),
         )
 
 
-def sites(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
-    order, ids = ("resid", "q", "k", "v", "z", "attn_out", "mlp"), hooked.encode(TEXTS[-1])
-    seen, run = hooked.run([ids], record=set(order))[1], model.start([ids])
-    patterns = hooked.model(torch.tensor([ids]), output_attentions=True).attentions
-    gaps: dict[str, float] = {}
-    for layer in range(model.config.n_layer):
+def sites(subject: Subject, hooked: Hooked) -> Outcomes:
+    order, ids = ("resid", "q", "k", "v", "z", "pattern", "attn_out", "mlp"), hooked.encode(TEXTS[-1])
+    seen, run = hooked.run([ids], record=set(order))[1], subject.model.start([ids])
+    heads, others, units = ([], []), ([], []), []
+    for layer in range(hooked.n_layer):
         for site in order:
-            theirs = seen[site, layer][0].numpy()
-            ours = run.site(site, layer).reshape(theirs.shape)
-            # The first token's residual stream reaches the thousands, where float32 steps by 2e-4.
-            scale = max(1, np.abs(theirs).max() / 100) if site in ("resid", "mlp", "attn_out") else 1
-            gaps[site] = max(gaps.get(site, 0), largest_gap([ours], [theirs]) / scale)
-            if site == "z":
-                gaps["pattern"] = max(
-                    gaps.get("pattern", 0),
-                    largest_gap([run.pattern(layer)], [patterns[layer][0].transpose(0, 1)]),
-                )
-    yield within("every head's output", gaps.pop("z"))
-    yield within(f"{', '.join(gaps)} (values over 100 in proportion)", max(gaps.values()))
+            ours, theirs = heads if site == "z" else others
+            theirs.append(seen[site, layer][0].numpy())
+            ours.append(
+                (run.pattern(layer) if site == "pattern" else run.site(site, layer)).reshape(theirs[-1].shape)
+            )
+            # GPT-2's first stream and Pythia's queries reach the thousands, where float32 steps by 2e-4.
+            units += [max(1, np.abs(theirs[-1]).max() / 100)] * (site != "z")
+    yield within("every head's output", *heads)
+    yield within("resid, q, k, v, pattern, attn_out and mlp (values over 100 in proportion)", *others, units)
 
 
-def replacements(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
-    theirs, ours = golden.tokenised(hooked), gpt2np.read_prompts(PROMPTS, model.tokenizer)
-    for replace in ("zero", "mean"):
+def replacements(subject: Subject, hooked: Hooked) -> Outcomes:
+    model, circuit = subject.model, subject.nodes(CIRCUIT)
+    theirs, ours = (
+        golden.tokenised(hooked, subject.prompts),
+        gpt2np.read_prompts(subject.prompts, model.tokenizer),
+    )
+    heads = subject.nodes("L8H6@END L8H10@END L9H9@END")
+    for source in ("zero", "mean"):
         run, donors = model.start(ours, at="END"), model.start([prompt.corrupt for prompt in ours], at="END")
         for layer in range(model.config.n_layer):
-            dropped = [head for head in range(12) if (layer, head) not in ((8, 6), (8, 10), (9, 9))]
+            dropped = [head for head in range(hooked.n_head) if f"L{layer}H{head}@END" not in heads.split()]
             # The two prompts of each template.
-            mean = (donors.z(layer) + np.roll(donors.z(layer), 2, axis=0)) / 2
-            run.z(layer)[:, dropped] = mean[:, dropped] if replace == "mean" else 0
-        wanted = golden.kept_logits(hooked, theirs, "L8H6@END L8H10@END L9H9@END", "heads@END", replace)
-        yield within(f"every logit, {replace} by assignment", largest_gap(run.logits(), wanted))
+            mean = (donors.z(layer) + np.roll(donors.z(layer), len(ours) // 2, axis=0)) / 2
+            run.z(layer)[:, dropped] = mean[:, dropped] if source == "mean" else 0
+        wanted = golden.kept_logits(hooked, theirs, heads, "heads@END", source)
+        yield within(f"every logit, {source} by assignment", run.logits(), wanted)
 
-    for replace in ("zero", "mean", "resample"):
-        logits = {}
-
-        def keep(found: np.ndarray, prompt: gpt2np.Prompt, logits: dict = logits) -> float:
-            logits[prompt.row] = found.copy()
-            return 0.0
-
-        scope = gpt2np.parse_scope("heads,mlps", model.config).nodes
-        gpt2np.Scorer(model, ours, metric=keep).score([Condition(Edit(scope, replace, spare=CIRCUIT))])
-        wanted = golden.kept_logits(hooked, theirs, CIRCUIT, "heads,mlps", replace)
-        yield within(
-            f"every logit, {replace} through the planner", largest_gap([logits[p.row] for p in ours], wanted)
-        )
+    scope = gpt2np.parse_scope("heads,mlps", model.config).nodes
+    for source in ("zero", "mean", "resample"):
+        logits = explaining.scored_logits(model, ours, Edit(scope, source, spare=circuit))
+        wanted = golden.kept_logits(hooked, theirs, circuit, "heads,mlps", source)
+        yield within(f"every logit, {source} through the planner", logits, wanted)
 
 
-def autograd(model: gpt2np.Model) -> Outcomes:
-    hooked = Hooked()
-    hooked.model.double()
+def autograd(subject: Subject, hooked: Hooked) -> Outcomes:
+    model, hooked = subject.model, hooked if subject.brief else subject.double
     theirs, ours = golden.tokenised(hooked)[3], gpt2np.read_prompts(PROMPTS[3:], model.tokenizer)
     ids = theirs["token_ids"]
     scores = gradients.formulas(theirs, hooked.run([ids])[0][0])
 
-    def gap(metric: str, wanted: dict, condition: Condition) -> float:
+    def compared(name: str, metric: str, wanted: dict, condition: Condition):
         """As a share of each site's largest value, since gradients come in all sizes."""
         found = gpt2np.Scorer(model, ours, metric=metric).gradients(wanted, condition)
-        return max(
-            largest_gap([found[site].reshape(x.shape)], [x]) / np.abs(x).max() for site, x in wanted.items()
+        found = [found[site].reshape(x.shape) for site, x in wanted.items()]
+        return within(
+            f"{name}, in proportion", found, [*wanted.values()], [np.abs(x).max() for x in wanted.values()]
         )
 
     wanted = gradients.at_sites(hooked, ids, scores["logit-diff"])
     wanted |= gradients.at_heads_inputs(hooked, ids, scores["logit-diff"])
-    yield within(
-        f"the gradient at all {len(wanted)} sites, in proportion", gap("logit-diff", wanted, Condition())
-    )
+    yield compared(f"the gradient at all {len(wanted)} sites", "logit-diff", wanted, Condition())
     # KL's gradient is a difference of two distributions, so only a large change stands clear of rounding.
     for metric, score in scores.items():
         wanted = gradients.at_sites(hooked, ids, score, zeroed_mlp=0)
-        yield within(
-            f"the gradient of {metric} with MLP0 at zero, in proportion",
-            gap(metric, wanted, Condition(Edit("MLP0", "zero"))),
+        yield compared(
+            f"the gradient of {metric} with MLP0 at zero", metric, wanted, Condition(Edit("MLP0", "zero"))
         )
 
 
-def faults_are_caught(model: gpt2np.Model, hooked: Hooked) -> Outcomes:
-    ids = hooked.encode(TEXTS[-1])
-    run = model.start([ids])
-    z = run.z(9)
-    z[:, [8, 9]] = z[:, [9, 8]]
-    yield beyond("a swapped head", largest_gap(run.logits(), hooked.run([ids])[0]))
-    yield beyond(
-        "the exact GELU", largest_gap(model.logits([ids]), Hooked(activation_function="gelu").run([ids])[0])
-    )
+def faults_are_caught(subject: Subject, hooked: Hooked) -> Outcomes:
+    """Each fault is planted in gpt2np's pass."""
+    model, ids = subject.model, hooked.encode(TEXTS[-1])
+    theirs, run = hooked.run([ids])[0], model.start([ids])
+    z, pair = run.z(subject.layer(9)), [subject.head(8), subject.head(9)]
+    z[:, pair] = z[:, pair[::-1]]
+    yield beyond("a swapped head", run.logits(), theirs)
+
+    def with_op(name: str, wrong: object) -> np.ndarray:
+        with mock.patch.object(ops, name, wrong):
+            return model.logits([ids])
+
+    if hooked.family == "gpt2":
+        yield beyond("the exact GELU", with_op("tanh_gelu", ops.gelu), theirs)
+    if hooked.family == "gpt_neox":
+        yield beyond("the tanh GELU", with_op("gelu", ops.tanh_gelu), theirs)
+    if hooked.rotates:
+        right = ops.rotate
+
+        def rotate_neighbours(x: np.ndarray, positions: np.ndarray, rotation: object) -> np.ndarray:
+            """Dimension 2i turns with 2i + 1, as in GPT-J. Queries and keys are reordered alike."""
+            turned = 2 * len(rotation.frequencies)
+            order = np.r_[0:turned:2, 1:turned:2, turned : x.shape[2]]
+            return right(x.take(order, axis=2), positions, rotation)
+
+        wrong = replace(right, compute=rotate_neighbours)
+        yield beyond("a wrong pairing in the rotation", with_op("rotate", wrong), theirs)
+    if (groups := model.config.n_kv_head) < hooked.n_head:
+        run, in_turn = model.start([ids]), np.arange(hooked.n_head) % groups * (hooked.n_head // groups)
+        k = run.k(subject.layer(9))
+        k[:] = k[:, in_turn]  # head h takes the key of group h % groups, in one layer alone
+        yield beyond("a wrong key group", run.logits(), theirs)
 
 
-def run_folders(model: gpt2np.Model, hooked: Hooked, scratch: Path) -> Outcomes:
-    def audit(circuit: str, **options: object):
-        return lambda out: gpt2np.audit(model, PROMPTS, circuit, out=out, **options)
-
-    def sweep(nodes: str, **options: object):
-        return lambda out: gpt2np.sweep(model, PROMPTS, nodes, out=out, **options)
-
-    senders = "L5H5@S2 L7H9@END L8H6@END L9H9@END L4H11 MLP0@S2 MLP9@END"
-    years = gpt2np.task("greater-than", model.tokenizer, 3)
-    runs = {  # how to make it, and how many of its passes to replay
-        "the study": (lambda out: gpt2np.run_study(model, out=out), 200),
-        "an audit of heads and MLPs": (audit(CIRCUIT, tests="faithfulness,minimality"), None),
-        "an audit in three scopes, with BOS and KL": (
-            audit(
-                "L9H9@END L8H6@END",
-                scope=["heads", "heads@END", "heads@S2..END,mlps@END"],
-                bos=True,
-                metric="kl",
-                random_circuits=1,
-            ),
-            None,
-        ),
-        "the IOI circuit's four tests": (audit("ioi"), 150),
-        "an audit with sets of answers": (
-            lambda out: gpt2np.audit(
-                model, years, "L9H1@END MLP10@END MLP0@YY", metric="prob-diff", tests="faithfulness", out=out
-            ),
-            None,
-        ),
-        "a sweep with direct attribution": (sweep("heads@END,mlps@END", direct=True), 100),
-        "a sweep of the residual stream, restoring": (
-            sweep("resid", restore=True, each_position=True, bos=True),
-            100,
-        ),
-        "a sweep of q, k, v and projections": (
-            sweep("L9H9.q@END L9H9.k L8H6.v@S2 ATTN9@END RESID5@S2", replace="mean"),
-            None,
-        ),
-        "paths to the logits": (sweep(senders, to="logits"), None),
-        "paths to receivers": (sweep(senders, to="L9H9.q@END L8H6.v@S2 L10H7.k", replace="mean"), None),
-        "paths from a head's inputs to an MLP": (sweep("L9H9.v L8H6.q@END MLP8.n7", to="MLP10@END"), None),
-        "paths restored": (sweep(senders, to="L9H9.q@END", restore=True, metric="kl"), None),
-        "estimates of nodes": (sweep("heads@END,mlps,heads.k@S2,MLP10.neurons", method="gradient"), None),
-        "estimates of nodes by ig, at each token": (
-            sweep("resid", method="ig", steps=2, each_position=True),
-            None,
-        ),
-        "every edge by ig": (sweep("edges"), None),
-        "every edge at END by gradient, under the mean": (
-            sweep("edges@END", replace="mean", metric="prob-diff", bos=True),
-            None,
-        ),
-        "edges under zero": (
-            sweep("EMB->MLP0 L8H6->L9H9.q@END L5H5->L8H6.v@S2 L9H9->LOGITS", replace="zero"),
-            None,
-        ),
-        "a curve": (lambda out: gpt2np.curve(model, PROMPTS, folders["every edge by ig"], out=out), 40),
-        "an audit of the top 200 edges": (
-            lambda out: gpt2np.audit(
-                model, PROMPTS, folders["every edge by ig"], top=200, random_circuits=2, out=out
-            ),
-            100,
-        ),
-        "an audit of edges in classes and at positions": (
-            audit(
-                EDGES,
-                scope=["edges", "edges@END,edges@S2"],
-                tests="minimality,random",
-                random_circuits=1,
-                members=3,
-                metric="kl",
-            ),
-            60,
-        ),
-        "a search of edges": (
-            lambda out: gpt2np.search(model, PROMPTS, scope="edges@END", size=50, out=out),
-            40,
-        ),
-        "a search": (
-            lambda out: gpt2np.search(model, PROMPTS, scope="heads@END", replace="mean", size=3, out=out),
-            None,
-        ),
-    }
-    folders = {name: scratch / str(number) for number, name in enumerate(runs)}
-    for name, (make, sample) in runs.items():
-        result = make(folders[name])
-        replayed = Replay(result.folder, hooked).run(sample)
-        yield (
-            f"replay of {name}: {replayed}",
-            replayed.agrees and result.controls_hold and bool(gpt2np.check_run(result.folder)),
-        )
-
-    table = scratch / "1" / "scores.csv"
-    table.write_text(
-        table.read_text()
-        .replace(",mean,", ",X,")
-        .replace(",resample,", ",mean,")
-        .replace(",X,", ",resample,")
-    )
-    yield "a replay of swapped labels must be caught", not Replay(table.parent, hooked).run(40).agrees
-
-    changed = Replay(folders["estimates of nodes"], hooked)
-    changed.summary["sweep"][0]["effect"] += 0.01
-    yield "a replay of a changed estimate must be caught", not changed.run(1).agrees
+def compare(subject: Subject, whole: bool) -> Lines:
+    """Without `whole`, only the checks in which a family's settings take another way through the code."""
+    for check in (forward_pass, sites, replacements, autograd, faults_are_caught, explaining.looking):
+        yield from subject.judged(check)
+    if not whole:
+        yield from runs.run_folders(subject, whole=False)
+        return
+    yield from float32_floor(subject)
+    for check in (explaining.edits, explaining.subspaces, explaining.generation):
+        yield from subject.judged(check)
+    yield from runs.run_folders(subject)
+    yield from scoring.metrics(subject)
+    yield from explaining.sweeps(subject)
 
 
-def other_checkpoints(hooked: Hooked, scratch: Path) -> Outcomes:
+def gpt2_family(scratch: Path, rewrite_golden: bool) -> Lines:
+    hooked = Hooked()
+    gap = golden.refresh(hooked, rewrite_golden)
+    yield f"the golden file against live values: largest difference {gap:.1e}", gap <= TOLERANCE
     for name in ("distilbert/distilgpt2", "openai-community/gpt2-medium"):
         model = gpt2np.load(name)
-        for line, holds in forward_pass(model, Hooked(name, model.identity.revision), (200,)):
+        for found in logits_of_texts(model, Hooked(name, model.identity.revision), (200,)):
+            line, holds = found.judged() if isinstance(found, Comparison) else found
             yield f"{name}, {line}", holds
-
-    options = [
-        ({"scale_attn_by_inverse_layer_idx": True, "n_inner": 48, "layer_norm_epsilon": 0.01}, torch.float32),
-        ({"scale_attn_weights": False, "tie_word_embeddings": False}, torch.float16),
-        ({"reorder_and_upcast_attn": True, "activation_function": "gelu_pytorch_tanh"}, torch.bfloat16),
-    ]
-    torch.manual_seed(0)
-    for number, (config, dtype) in enumerate(options):
-        folder = scratch / f"fine-tune {number}"
-        tiny = GPT2LMHeadModel(GPT2Config(n_layer=3, n_head=4, n_embd=32, initializer_range=0.3, **config))
-        tiny.to(dtype).save_pretrained(folder, max_shard_size="2MB")
-        hooked.tokenizer.save_pretrained(folder)
-        ids = hooked.encode(TEXTS[-1])
-        gap = largest_gap(gpt2np.load(folder).logits([TEXTS[-1]]), Hooked(str(folder), None).run([ids])[0])
-        yield within(f"shards in {dtype} with {', '.join(config)}", gap)
+    yield from checkpoints.gpt2_options(hooked.tokenizer, scratch)
 
 
-def all_checks(rewrite_golden: bool) -> Outcomes:
-    model, hooked = gpt2np.load(), Hooked()
-    yield within("the golden file against live values", golden.refresh(hooked, rewrite_golden))
-    yield from forward_pass(model, hooked, (2, 33, 64, 97, 128, 256, 512, 768, 1024))
-    yield from float32_floor(model)
-    yield from sites(model, hooked)
-    yield from replacements(model, hooked)
-    yield from autograd(model)
-    yield from faults_are_caught(model, hooked)
-    with tempfile.TemporaryDirectory() as scratch:
-        yield from run_folders(model, hooked, Path(scratch))
-        yield from scoring.metrics(model, hooked, Path(scratch))
-        yield from explaining.all_checks(model, hooked, Path(scratch))
-        yield from other_checkpoints(hooked, Path(scratch))
+def tiny_checkpoints(scratch: Path) -> Lines:
+    tokenizer = AutoTokenizer.from_pretrained(PINNED[0], revision=PINNED[1])
+    for name, (family, options, dtype) in checkpoints.ROTARY.items():
+        folder = checkpoints.save(scratch / family, family, checkpoints.SHAPE | options, dtype, tokenizer)
+        for line, holds in compare(Subject(folder, scratch / f"runs of {family}"), whole=False):
+            yield f"{name}, {line}", holds
+        checkpoints.respell(folder)
+        yield checkpoints.same_logits(f"{name}, with the config in its older spelling", folder)
+
+
+def all_checks(parts: Collection[str], rewrite_golden: bool) -> Lines:
+    for part in parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            if part == "gpt2":
+                yield from gpt2_family(Path(scratch), rewrite_golden)
+            if part == "tiny":
+                found = tiny_checkpoints(Path(scratch))
+            else:
+                found = compare(Subject(MODELS[part], Path(scratch)), whole=True)
+            for line, holds in found:
+                yield f"{part}: {line}", holds

@@ -6,21 +6,23 @@ import hashlib
 import json
 import random
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
 from tqdm import tqdm
+from transformers import AutoConfig
 from transformers.utils import cached_file
 
 from verify.batches import Batch, EdgeBatch
 from verify.edges import EdgeModel, curve_circuits, is_about_edges
 from verify.estimates import prompt_estimates
 from verify.hooked import Hooked, Tensors, as_corrupt, by_length
+from verify.outcomes import TIMES_FLOAT32
 from verify.readout import Suffix, answer_lead, continued, loss, scores, suffixes
 
-NEAR_TIE = 1e-3
 TOLERANCES = {
     "logits": 1e-3,
     "probabilities": 1e-4,
@@ -35,18 +37,36 @@ TOLERANCES = {
 @dataclass
 class Replayed:
     passes: int = 0
-    top1: dict[str, int] = field(
-        default_factory=lambda: dict.fromkeys(("equal", "near-ties", "different"), 0)
-    )
     other_token_ids: int = 0
-    largest: dict[str, float] = field(default_factory=dict)
+    differences: dict[str, list[np.ndarray]] = field(default_factory=dict)  # Transformers' less the saved
+    behind: list[float] = field(default_factory=list)  # how far each saved top token is from being the top
+    in_float32: dict[str, float] = field(default_factory=dict)  # Transformers' own distance from float64
 
-    def note(self, what: str, difference: float) -> None:
-        self.largest[what] = float(np.maximum(self.largest.get(what, 0), abs(difference)))  # keeps a NaN
+    def note(self, what: str, difference: float | np.ndarray) -> None:
+        self.differences.setdefault(what, []).append(np.ravel(difference))
+
+    def allow_for(self, single: "Replayed") -> None:
+        """Take in the same replay in float32."""
+        for what, found in self.differences.items():
+            self.in_float32[what] = float(
+                np.abs(np.concatenate(found) - np.concatenate(single.differences[what])).max()
+            )
+
+    def allowed(self, what: str) -> float:
+        return max(TOLERANCES[what], TIMES_FLOAT32 * self.in_float32.get(what, 0))
+
+    @property
+    def largest(self) -> dict[str, float]:
+        return {what: float(np.abs(np.concatenate(found)).max()) for what, found in self.differences.items()}
+
+    @property
+    def top1(self) -> dict[str, int]:
+        equal, close = (sum(each <= most for each in self.behind) for most in (0, self.allowed("logits")))
+        return {"equal": equal, "near-ties": close - equal, "different": len(self.behind) - close}
 
     @property
     def agrees(self) -> bool:
-        close = all(difference <= TOLERANCES[what] for what, difference in self.largest.items())
+        close = all(difference <= self.allowed(what) for what, difference in self.largest.items())
         return close and self.passes > 0 and not self.top1["different"] and not self.other_token_ids
 
     def __str__(self) -> str:
@@ -57,6 +77,10 @@ class Replayed:
         parts += [
             "largest difference: " + ", ".join(f"{what} {size:.1e}" for what, size in self.largest.items())
         ]
+        if self.in_float32:
+            parts.append(
+                "in float32: " + ", ".join(f"{what} {size:.1e}" for what, size in self.in_float32.items())
+            )
         return "; ".join(
             parts + [f"{self.other_token_ids} texts have other token ids"] * bool(self.other_token_ids)
         )
@@ -73,8 +97,8 @@ def _rows(path: Path) -> list[dict]:
         return list(csv.DictReader(file))
 
 
-def recorded_model(folder: Path, given: str | None) -> Hooked:
-    """The run's own model, held to the recorded hashes."""
+def recorded_model(folder: Path, given: str | None) -> tuple[str, str | None]:
+    """The name and revision of the run's own model, held to the recorded hashes."""
     recorded = json.loads((folder / "run.json").read_bytes())["model"]
     if not given and not recorded["revision"]:
         raise ValueError(f"the run used a folder named {recorded['name']!r}; give it with --model")
@@ -83,7 +107,19 @@ def recorded_model(folder: Path, given: str | None) -> Hooked:
         with open(cached_file(name, file, revision=revision), "rb") as content:
             if hashlib.file_digest(content, "sha256").hexdigest() != sha256:
                 raise ValueError(f"{file} of {name} is not the file that the run used")
-    return Hooked(name, revision)
+    return name, revision
+
+
+def replay_folder(folder: Path, model: str | None, sample: int | None, seed: int) -> "Replay":
+    """GPT-2's family is replayed in float32, and the others in float64, since Pythia magnifies rounding."""
+    location = recorded_model(folder, model)
+    if AutoConfig.from_pretrained(location[0], revision=location[1]).model_type == "gpt2":
+        replay = Replay(folder, Hooked(*location))
+        replay.run(sample, seed, progress=True)
+    else:
+        replay = Replay(folder, Hooked(*location, torch.float64))
+        replay.run_allowing_for_rounding(lambda: Hooked(*location), sample, seed, progress=True)
+    return replay
 
 
 class Replay:
@@ -199,9 +235,7 @@ class Replay:
             if "top1_answer" in row:
                 lead = answer_lead(passes, prompt)
                 behind = max(behind, -lead if float(row["top1_answer"]) else lead)
-            self.found.top1[
-                "equal" if behind == 0 else "near-ties" if behind < NEAR_TIE else "different"
-            ] += 1
+            self.found.behind.append(behind)
         if "loss" in row:
             ids = prompt["corrupt_ids" if row["system"] == "corrupt" else "token_ids"]
             self.found.note("loss", loss(passes[()], ids) - float(row["loss"]))
@@ -211,6 +245,7 @@ class Replay:
 
     def compare_token_ids(self) -> None:
         """Only text has tokens to compare: ids that were given may be any that spell it."""
+        bos = self.hooked.tokenizer.bos_token or self.hooked.tokenizer.eos_token
         for key, records in (("reading", self.prompts), ("reference_reading", self.references)):
             reading = self.info["input"].get(key) or self.info["input"].get("reading")
             if reading and not reading["format"] and not reading["columns"]:
@@ -219,7 +254,7 @@ class Replay:
                 continue
             for text, ids in (("prompt", "token_ids"), ("corrupt", "corrupt_ids")):
                 for record in (record for record in records if text in record):
-                    theirs = self.hooked.encode("<|endoftext|>" * record["bos"] + record[text])
+                    theirs = self.hooked.encode(bos * record["bos"] + record[text])
                     self.found.other_token_ids += theirs != record[ids]
 
     def run(self, sample: int | None = None, seed: int = 0, progress: bool = False) -> Replayed:
@@ -246,15 +281,23 @@ class Replay:
                     theirs = np.stack(
                         [mean[site, layer][-1].flatten().numpy() for layer in range(len(layers))]
                     )
-                    self.found.note("means", np.abs(theirs - layers).max())
+                    self.found.note("means", theirs - layers)
         direct = functools.cache(self.direct)
         for row in _rows(self.folder / "direct.csv"):
             if int(row["sample"]) in samples:
-                for column in row.keys() & {"logit_diff", "change"}:
+                for column in sorted(row.keys() & {"logit_diff", "change"}):
                     theirs = direct(int(row["sample"]))[column][row["part"]]
                     self.found.note("direct attribution", theirs - float(row[column]))
         if self.settings.get("method", "exact") != "exact":
             self.compare_estimates()
+        return self.found
+
+    def run_allowing_for_rounding(
+        self, single: Callable[[], Hooked], sample: int | None, seed: int = 0, progress: bool = False
+    ) -> Replayed:
+        """For a replay in float64. If it disagrees, one in float32 shows how far off rounding can be."""
+        if not self.run(sample, seed, progress).agrees:
+            self.found.allow_for(Replay(self.folder, single()).run(sample, seed, progress))
         return self.found
 
     def compare_estimates(self) -> None:
@@ -269,7 +312,7 @@ class Replay:
             names = [records[i]["node"] for i in mine]
             totals[mine] += list(prompt_estimates(self.batches_of([sample]), self.settings, names))
             counts[mine] += 1
-        self.found.note("estimates", np.abs(totals / counts - [record["effect"] for record in records]).max())
+        self.found.note("estimates", totals / counts - [record["effect"] for record in records])
 
     def direct(self, sample: int) -> dict[str, dict[str, float]]:
         """The columns of direct.csv, by part."""

@@ -1,11 +1,9 @@
 """Each metric, long answers and unequal pairs, under each replacement, replayed on Transformers."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import gpt2np
-from verify.hooked import Hooked
-from verify.replay import Replay
+from verify.subject import Subject
 
 # Model-written. The first two pairs are equally long, and so are their prompts, so that they share a pool.
 EQUAL = [
@@ -17,7 +15,7 @@ EQUAL = [
     },
     {
         "prompt": "The Sydney Opera House is in",
-        "corrupt": "The Great Barrier Reef is in",
+        "corrupt": "The Royal Albert Hall is in",
         "answer": "Australia",
         "distractor": "Canada",
     },
@@ -30,13 +28,15 @@ TEXTS = [{key: record[key] for key in ("prompt", "corrupt")} for record in EQUAL
 WHOLE, ENDING = "L9H8@END L0H1 L5H5@2..END MLP0", "L9H8@END L8H11@END-1..END MLP3@END-1"
 
 
-def metrics(model: gpt2np.Model, hooked: Hooked, scratch: Path) -> Iterator[tuple[str, bool]]:
+def metrics(subject: Subject) -> Iterator[tuple[str, bool]]:
+    model, fit = subject.model, subject.nodes
+
     def audit(records: list[dict], circuit: str, scope: str, metric: str):
         options = {"scope": scope, "metric": metric, "replace": "zero,mean,resample", "tests": "faithfulness"}
-        return lambda out: gpt2np.audit(model, records, circuit, out=out, **options)
+        return lambda out: gpt2np.audit(model, records, fit(circuit), out=out, **options)
 
     def sweep(records: list[dict], nodes: str, **options: object):
-        return lambda out: gpt2np.sweep(model, records, nodes, out=out, **options)
+        return lambda out: gpt2np.sweep(model, records, fit(nodes), out=out, **options)
 
     no_distractors = [record | {"distractor": None} for record in EQUAL]
     ending = "heads@END-1..END,mlps@END-1..END"
@@ -52,13 +52,7 @@ def metrics(model: gpt2np.Model, hooked: Hooked, scratch: Path) -> Iterator[tupl
         "estimates with long answers": sweep(EQUAL, "L8H11 L9H8@END MLP0", method="ig", steps=2),
         "estimates of a loss": sweep(TEXTS, "L0H1 MLP0", method="gradient", metric="loss", replace="mean"),
         "estimates on unequal pairs": sweep(UNEQUAL, ENDING, method="gradient"),
-        "paths with long answers": sweep(EQUAL, "L8H11 L7H9@END", to="L9H8.q@END L10H0.v"),
+        "paths with long answers": sweep(EQUAL, "L8H11 L7H9@END", to=fit("L9H8.q@END L10H0.v")),
     }
-    for number, (name, make) in enumerate(runs.items()):
-        result = make(scratch / f"metric {number}")
-        replayed = Replay(result.folder, hooked).run()
-        under = ", ".join(result.settings["replacements"])
-        yield (
-            f"replay of {name}, under {under}: {replayed}",
-            replayed.agrees and result.controls_hold and bool(gpt2np.check_run(result.folder)),
-        )
+    for name, make in runs.items():
+        yield subject.replayed(name, make)
