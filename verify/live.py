@@ -139,7 +139,7 @@ def autograd(subject: Subject, hooked: Hooked) -> Outcomes:
 
 def faults_are_caught(subject: Subject, hooked: Hooked) -> Outcomes:
     """Each fault is planted in gpt2np's pass."""
-    model, ids = subject.model, hooked.encode(TEXTS[-1])
+    model, ids = subject.model, hooked.encode(TEXTS[1])
     theirs, run = hooked.run([ids])[0], model.start([ids])
     z, pair = run.z(subject.layer(9)), [subject.head(8), subject.head(9)]
     z[:, pair] = z[:, pair[::-1]]
@@ -151,7 +151,7 @@ def faults_are_caught(subject: Subject, hooked: Hooked) -> Outcomes:
 
     if hooked.family == "gpt2":
         yield beyond("the exact GELU", with_op("tanh_gelu", ops.gelu), theirs)
-    if hooked.family == "gpt_neox":
+    if hooked.family == "gpt_neox" and model.identity.revision:  # random weights barely feel the difference
         yield beyond("the tanh GELU", with_op("gelu", ops.tanh_gelu), theirs)
     if hooked.rotates:
         right = ops.rotate

@@ -143,7 +143,7 @@ class Replay:
             self.circuits = curve_circuits(folder, scopes[0], self.summary, self.edges)
         if "edge_sets" in self.summary:
             lines = (folder / "circuit.txt").read_text("utf-8").splitlines()
-            members = (line for line in lines if not line.startswith(("#", "scope: ")))
+            members = (line for line in lines if "->" in line and not line.startswith(("#", "scope: ")))
             self.circuits[""] = " ".join(line.rpartition(": ")[2] for line in members)
             self.circuits |= {
                 name: self.edges.unpacked(bits) for name, bits in self.summary["edge_sets"].items()
@@ -153,11 +153,12 @@ class Replay:
         self.references_are_pairs = all(tuple(each["token_ids"]) in pairs for each in self.references)
         self.pooled_by_length: dict[str | None, bool] = {}
 
-    def spelt(self, name: str) -> str:
+    def spelt(self, label: str) -> str:
         """The edges that a label stands for. Those that are too many to spell in a row go by a name."""
-        if name in self.summary.get("edge_sets", ()):
-            return self.circuits[name]
-        return (self.folder / name).read_text() if name.endswith(".txt") else name
+        if label.endswith(".txt"):
+            return (self.folder / label).read_text()
+        named = self.summary.get("edge_sets", ())
+        return " ".join(self.circuits[word] if word in named else word for word in label.split())
 
     def batches_of(self, samples: list[int]) -> dict[Suffix, Batch]:
         return {
