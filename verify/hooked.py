@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from verify.anatomy import Anatomy, bias, keep_float64, matrix
 
@@ -85,7 +85,9 @@ class Hooked(Anatomy):
         )
         if dtype == torch.float64:
             keep_float64(self.model)
-        self.dtype, self.tokenizer = dtype, AutoTokenizer.from_pretrained(name, revision=revision)
+        # For some types of model, AutoTokenizer puts rules of its own in place of those in tokenizer.json.
+        reader = PreTrainedTokenizerFast if self.rotates else AutoTokenizer
+        self.dtype, self.tokenizer = dtype, reader.from_pretrained(name, revision=revision)
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
