@@ -47,6 +47,7 @@ class Guide:
         if count < len(order):
             scorer, order = _on_fewer_prompts(scorer, order[:count]), list(range(count))
         self.scorer, self.order = scorer, order  # the samples of that scorer, in random order
+        scorer.keeps_pairs = True
         config, length = scorer.model.config, np.mean([len(prompt.tokens) for prompt in scorer.prompts])
         tokens = STEP_TOKENS * SMALL_WEIGHTS / (config.n_layer * config.n_layer_weights)
         self.prompts_a_step = min(len(order), max(FEWEST_PROMPTS, int(tokens / length)))

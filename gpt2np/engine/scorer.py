@@ -1,7 +1,8 @@
 """Scoring many conditions on many prompts, and estimating their effects, as tasks for the workers."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from gpt2np.engine.gradients.estimates import EstimateTask
 from gpt2np.engine.means import Means, ReferenceMeans
 from gpt2np.engine.nodes.task import NodeTask
 from gpt2np.engine.readout.columns import Readout
+from gpt2np.engine.recorded_pairs import record_pairs
 from gpt2np.engine.requirements import (
     MeansNeeded,
     chosen_samples,
@@ -77,10 +79,15 @@ class Scorer:
         self.pools = pools  # unless given, made from the references when a mean is first asked for
         self._pools_were_given = pools is not None
         self.means = ReferenceMeans(self.prompts, self.workers)
+        self.keeps_pairs = False  # for a search that makes many small calls: record the corrupt prompts once
 
     @property
     def threads(self) -> int:
         return self.workers.threads
+
+    @functools.cached_property
+    def _pairs(self) -> Means | None:
+        return record_pairs(self.model, self.prompts, self.threads)
 
     def prepare(self, replacements: Collection[str], positions: Sequence[Position | None] = ()) -> None:
         """Refuse now a replacement that these prompts cannot supply at these positions."""
@@ -284,7 +291,8 @@ class Scorer:
                 samples, means = [samples[place] for place in places], means and means.of(places)
             parts, tasks = [], []
             for whole, numbers in jobs:
-                job = whole.for_samples(samples, means)
+                pairs = self._pairs if self.keeps_pairs and whole.reads_pairs else None
+                job = replace(whole, pairs=pairs).for_samples(samples, means)
                 for part in job.cut(self.model):
                     tasks.append(job.part(part))
                     parts.append(

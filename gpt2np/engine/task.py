@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from gpt2np.engine import donors
 from gpt2np.engine.controls import Controls
 from gpt2np.engine.donors import Donor
-from gpt2np.engine.edits import CLEAN, Condition, Source
+from gpt2np.engine.edits import CLEAN, CORRUPT, Condition, Source
 from gpt2np.engine.means import Means
 from gpt2np.engine.readout.columns import Readout
 from gpt2np.engine.readout.scores import PassScores
@@ -41,6 +41,7 @@ class PassesTask(Task):
     readout: Readout
     controls: Controls | None = None
     row_budget: int = ROW_BUDGET
+    pairs: Means | None = field(default=None, kw_only=True)  # see record_pairs; if None, a task runs its own
 
     def content(self) -> object:
         prompts: list[tuple] = [
@@ -61,10 +62,16 @@ class PassesTask(Task):
     def cut(self, model: GPT2) -> list[Piece]:
         """Parts that keep within the budgets, whatever the number of workers."""
 
+    @property
+    def reads_pairs(self) -> bool:
+        """Whether `pairs` would spare it a pass over the corrupt prompts."""
+        return False
+
     def for_samples(self, samples: Sequence[int], means: Means | None) -> Self:
         """For some of the prompts, and with their means."""
         controls = self.controls and self.controls.of(samples)
-        return replace(self, prompts=[self.prompts[i] for i in samples], means=means, controls=controls)
+        prompts, pairs = [self.prompts[i] for i in samples], self.pairs and self.pairs.of(samples)
+        return replace(self, prompts=prompts, means=means, pairs=pairs, controls=controls)
 
     def part(self, part: Piece) -> Self:
         # A prompt's controls go with its first condition.
@@ -74,6 +81,7 @@ class PassesTask(Task):
             prompts=[self.prompts[sample] for sample in part.samples],
             conditions=[self.conditions[index] for index in part.conditions],
             means=self.means and self.means.of(part.samples),
+            pairs=self.pairs and self.pairs.of(part.samples),
             controls=controls,
         )
 
@@ -103,6 +111,8 @@ class PassesTask(Task):
         found: dict[Source, Donor] = {"zero": donors.zeros(slots, model.config)}
         if self.means:
             found["mean"] = self.means.donor(slots)
+        if self.pairs:
+            found[CORRUPT] = self.pairs.donor(slots)
         return found
 
 

@@ -30,8 +30,8 @@ def source_of(condition: Condition) -> Source:
 
 
 def edge_donors(task: PassesTask, model: GPT2, slots: Slots, source: Source) -> EdgeDonors:
-    if source != CORRUPT:
-        return EdgeDonors(model, slots, task.tables(model, slots)[source], resampled=False)
+    if source in (tables := task.tables(model, slots)):
+        return EdgeDonors(model, slots, tables[source], resampled=source == CORRUPT)
     pairs = UneditedPass(model, slots, SENDERS, task.readout.slots_read(slots), corrupt=True)
     return EdgeDonors(model, slots, pairs.donor(), resampled=True)
 
@@ -39,6 +39,10 @@ def edge_donors(task: PassesTask, model: GPT2, slots: Slots, source: Source) -> 
 @dataclass(frozen=True)
 class EdgeTask(PassesTask):
     """Its conditions have one source."""
+
+    @property
+    def reads_pairs(self) -> bool:
+        return source_of(self.conditions[-1]) == CORRUPT
 
     def cut(self, model: GPT2) -> list[Piece]:
         whole, graph = self.whole(), Graph.of(model.config)
@@ -48,7 +52,9 @@ class EdgeTask(PassesTask):
         sparse = {index for index in whole.conditions if is_sparse(self.conditions[index], graph)}
         dense = [index for index in whole.conditions if index not in sparse]
         kinds = [(whole.conditions, most_tokens)]
-        if len(dense) > FEW_CONDITIONS:  # they share most of the model's rows, so few prompts fill a task
+        # Dense conditions share most of the model's rows, so few prompts fill a task of them. With recorded
+        # pairs the two kinds share no work, so even a small job can have a task of each, for two threads.
+        if len(dense) > FEW_CONDITIONS or (dense and self.pairs):
             kinds = [(sorted(sparse), most_tokens), (dense, min(most_tokens, TASK_CELLS / len(dense)))]
         parts = []
         for conditions, tokens in kinds:

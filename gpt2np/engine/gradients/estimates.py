@@ -88,6 +88,25 @@ class EstimateTask(PassesTask):
         sources = {source_named(self.replacement), *(edit.source for edit in self.conditions[0].edits)}
         return sources == {CORRUPT} and not self.conditions[0].corrupt
 
+    @property
+    def _edits(self) -> list[Edit]:
+        return [edit for lane in with_sources(self.conditions) for edit in lane.edits]
+
+    @property
+    def edited_sites(self) -> set[str]:
+        return {region.site for edit in self._edits for region in edit.footprints[0]}
+
+    @property
+    def runs_the_pairs(self) -> bool:
+        """Beforehand, for their values. With steps, the first step is that run."""
+        sources = [source_named(self.replacement), *(edit.source for edit in self._edits)]
+        return not self.steps and CORRUPT in sources
+
+    @property
+    def reads_pairs(self) -> bool:
+        estimated = () if isinstance(self.parts, Edges) else (node.site for node in self.parts)
+        return self.runs_the_pairs and {*estimated, *self.edited_sites} <= {*SENDERS}
+
     def run(self, model: GPT2) -> Arrays:
         kind = _EdgeEstimator if isinstance(self.parts, Edges) else _NodeEstimator
 
@@ -139,10 +158,8 @@ class _Estimator(ABC):
             self.unedited = self.live(final)
         elif task.readout.against_the_model and not task.steps:
             self.unedited = self._record({"final"}, corrupt=False)(final)
-        edits = [edit for lane in with_sources(task.conditions) for edit in lane.edits]
-        if not task.steps and CORRUPT in [source_named(task.replacement), *(edit.source for edit in edits)]:
-            edited = {region.site for edit in edits for region in edit.footprints[0]}
-            self.donors[CORRUPT] = self._record({*sites, *edited}, corrupt=True)
+        if task.runs_the_pairs and CORRUPT not in self.donors:
+            self.donors[CORRUPT] = self._record({*sites, *task.edited_sites}, corrupt=True)
 
     def _record(self, sites: set[str | Place], corrupt: bool) -> Donor:
         """The pass is run when its values are first asked for."""
