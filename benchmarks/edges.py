@@ -31,6 +31,10 @@ GROWTH = {  # the model, how many prompts, and how many tokens to put before eac
     "2 prompts of 400 tokens": ("gpt2", 2, 385),
     "10 prompts, gpt2-medium": ("gpt2-medium", 10, 0),
 }
+LONG = {  # one prompt, whose pair differs from the first token: its tokens, its answers and their tokens
+    "one prompt of 1,000 tokens": (1000, 2, 1),
+    "one prompt with 50 answers of 80 tokens": (15, 50, 80),
+}
 
 
 def rows(bench: Bench) -> Iterator[Row]:
@@ -62,6 +66,9 @@ def growth(bench: Bench) -> Iterator[Row]:
     for title, arguments in GROWTH.items():
         found = worker(*WORKER, "growth", *arguments)
         yield Row(f"A sweep of every edge, {title}", found["seconds"], found["peak"])
+    for title, sizes in LONG.items():
+        found = worker(*WORKER, "long", *sizes)
+        yield Row(f"Every edge by `gradient`, {title}", found["seconds"], found["peak"])
 
 
 def _task(task: str, file: str, repeats: str) -> dict:
@@ -135,6 +142,27 @@ def _growth(name: str, count: str, more_tokens: str) -> dict:
     return {"seconds": seconds, "peak": peak_mb()}
 
 
+def _long(*sizes: str) -> dict:
+    import gpt2np
+    from gpt2np.circuits.edges import Edges, Graph
+
+    model, rng, (length, count, answer_length) = gpt2np.load(), np.random.default_rng(0), map(int, sizes)
+    first, *tokens = rng.integers(0, 50_000, length + 1).tolist()
+    rows = rng.integers(0, 50_000, (count, answer_length)).tolist()
+    answers = tuple(tuple(row) if answer_length > 1 else row[0] for row in rows)
+    prompt = gpt2np.Prompt(
+        "",
+        tuple(tokens),
+        answers=answers[::2],
+        distractors=answers[1::2],
+        corrupt_tokens=(first, *tokens[1:]),
+    )
+    every = Edges.every(Graph.of(model.config))
+    seconds = timed(lambda: gpt2np.Scorer(model, [prompt]).mean_estimate(every, "resample"), 1)[0]
+    return {"seconds": seconds, "peak": peak_mb()}
+
+
 if __name__ == "__main__":
     part, *arguments = sys.argv[1:]
-    print(json.dumps({"task": _task, "backward": _backward, "growth": _growth}[part](*arguments)))
+    parts = {"task": _task, "backward": _backward, "growth": _growth, "long": _long}
+    print(json.dumps(parts[part](*arguments)))

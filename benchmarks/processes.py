@@ -17,6 +17,10 @@ GPT2NP = (sys.executable, "-m", "gpt2np")
 FIRST_LOGITS = (sys.executable, "-c", "import gpt2np; gpt2np.load().logits(['Hello, world'])")
 RATE = (sys.executable, "-c", "from benchmarks.measure import *; print(sgemm_rate())")
 SCALING = (sys.executable, "-m", "benchmarks.processes")
+MADE_BY = {  # folders that a later command reads
+    "RANKING": "sweep --prompts ioi.jsonl --nodes edges",
+    "FOUND": "search --task ioi-s2 --samples 200 --scope edges --size 200",
+}
 
 
 def whole_process(bench: Bench, title: str, words: list, repeats: int) -> tuple[Row, Path]:
@@ -43,14 +47,14 @@ def commands(bench: Bench) -> Iterator[Row]:
         "search --task ioi --scope heads@END": 1,
         "sweep --prompts ioi.jsonl --nodes edges": repeats,
         "search --task ioi-s2 --samples 200 --scope edges --size 200": repeats,
+        "audit --task ioi-s2 --seed 1 --circuit FOUND": repeats,
         "search --task ioi-s2 --samples 200 --scope edges": 1,
         "audit --task ioi --circuit RANKING --top 300": 1,
     }
     folders = {}
     for command, count in runs.items():
         words = [scratch / word if word.endswith(".jsonl") else word for word in command.split()]
-        if "RANKING" in words:
-            words[words.index("RANKING")] = folders["sweep --prompts ioi.jsonl --nodes edges"]
+        words = [folders[MADE_BY[word]] if word in MADE_BY else word for word in words]
         row, folders[command] = whole_process(bench, f"`gpt2np {command}`", words, count)
         yield row
 
