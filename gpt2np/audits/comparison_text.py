@@ -29,18 +29,11 @@ def _records(result: ResultData, other: OtherCircuit) -> list[Comparison]:
 
 def _overlap(result: ResultData, other: OtherCircuit) -> str:
     name, shared = other["name"], other["shared"]
-    text = f"{name} has {plural(other['size'], 'member')}, and shares {shared:,} with A."
-    if "edges" in other:
-        text = f"{name} has {edge_count(other['edges'])}, and shares {shared:,} with A."
-        first, second = (result.edges(each).names() for each in (result.summary["whole_circuit"], name))
-    else:
-        first = [entry["node"] for entry in result.summary["circuit"]]
-        second = result.summary.get("circuits", {}).get(name, "").split()
-    if second:
-        for label, mine, theirs in (("A", first, set(second)), (name, second, set(first))):
-            text += (
-                f" Only in {label}: {abridge([node for node in mine if node not in theirs], 6) or 'none'}."
-            )
+    size = edge_count(other["edges"]) if "edges" in other else plural(other["size"], "member")
+    text = f"{name} has {size}, and shares {shared:,} with A."
+    first, second = (result.members(each) for each in (result.summary["whole_circuit"], name))
+    for label, mine, theirs in (("A", first, set(second)), (name, second, set(first))):
+        text += f" Only in {label}: {abridge([node for node in mine if node not in theirs], 6) or 'none'}."
     return text
 
 

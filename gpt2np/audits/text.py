@@ -16,6 +16,7 @@ from gpt2np.show.common import (
     listed,
     number,
     overall,
+    part_noun,
     plural,
     trial_name,
     under,
@@ -31,7 +32,23 @@ from gpt2np.show.layout import Block, Section, Table
 from gpt2np.show.verdict import PICKED, class_knockouts, knockout_name, verdict_blocks
 
 MOST_SUBSETS_TABLED = 8
-MOST_MEMBERS_LISTED = 2000
+MOST_MEMBERS_LISTED = 100
+# Rivals of nodes can be counted, while those of edges are looked for. So what is said of too few differs.
+RIVALS = {
+    "node": {
+        "alike": "the same layers and positions",
+        "few": "All were tried: the scope holds only {} of this shape.",
+        "other": "other circuit",
+        "none": "the scope holds no other circuit with the same layers and positions, so there are too few "
+        "rivals to rank against. A wider scope may hold some.",
+    },
+    "edge": {
+        "alike": "as many edges",
+        "few": "Only {} of this size turned up in the scope.",
+        "other": "other connected circuit",
+        "none": "no other connected circuit of this size turned up in the scope.",
+    },
+}
 
 
 def left_out_of_completeness(result: ResultData) -> str:
@@ -228,27 +245,22 @@ def _random(result: ResultData) -> Iterator[Section]:
         "worst",
         "shared with the claim",
     ]
-    alike = "as many edges" if "edges" in result.summary else "the same layers and positions"
-    yield Section(f"Random circuits with {alike}", [Table(header, rows)], detail=True, topic="random")
+    words = RIVALS[part_noun(result.summary["scopes"][0])]
+    yield Section(
+        f"Random circuits with {words['alike']}", [Table(header, rows)], detail=True, topic="random"
+    )
     if result.settings.get("every_rival"):
         count = result.settings["random_circuits"]
-        note = f"All were tried: the scope holds only {plural(count, 'other circuit')} of this shape."
-        if "edges" in result.summary:
-            note = f"Only {plural(count, 'other connected circuit')} of this size turned up in the scope."
+        note = words["few"].format(plural(count, words["other"]))
         if count < FEWEST_RIVALS:
             note += " That is too few rivals to rank against. A wider scope may hold more."
         yield Section("Random circuits", [note], topic="random")
 
 
 def _no_rivals(result: ResultData) -> Section:
-    why = "they keep the claim's MLPs, and it has no heads."
-    if "edges" in result.summary:
-        why = "no other connected circuit of this size turned up in the scope."
-    elif any(entry["site"] == "z" for entry in result.summary["circuit"]):
-        why = (
-            "the scope holds no other circuit with the same layers and positions, so there are too few "
-            "rivals to rank against. A wider scope may hold some."
-        )
+    why = RIVALS[part_noun(result.summary["scopes"][0])]["none"]
+    if {entry["site"] for entry in result.summary["circuit"]} == {"mlp"}:
+        why = "they keep the claim's MLPs, and it has no heads."
     return Section("Random circuits", [f"None were drawn: {why}"])
 
 

@@ -18,6 +18,7 @@ from gpt2np.errors import InputError, quote
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.reading import PromptSource
 from gpt2np.result import Result
+from gpt2np.run_files import verified_run
 from gpt2np.running.inputs import Inputs, read_inputs
 from gpt2np.running.passes import Named, Passes
 from gpt2np.running.progress import Progress
@@ -27,6 +28,7 @@ from gpt2np.runs.figures import circuit_figures, residual
 from gpt2np.runs.summary import Figures, SizePoint, SplitFigures
 from gpt2np.runs.table import Label
 
+METHOD_NAMES = {"exact": "exact patching", "gradient": "EAP", "ig": "EAP-IG"}
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 ORDERS = ("signed", "absolute")
 SIGN_PROMPTS = 32  # at most, of those that the sign is found on
@@ -37,6 +39,22 @@ IDLE_TIE = 1e-3  # tied edges that change the scores by less than this change no
 
 def _area(heights: list[float]) -> float:
     return float(np.trapezoid(heights, SHARES))
+
+
+def _origin(source: object) -> str:
+    """What made a ranking, as far as its run folder tells. It ends the sentence "The ranking is from ..."."""
+    info = verified_run(source)
+    if info is None:
+        return f"the file {os.path.basename(source)}" if isinstance(source, str | os.PathLike) else "Python"
+    settings = info["settings"]
+    if info["kind"] == "curve":  # which saves the ranking that it was given
+        return settings.get("ranked_by", "an earlier curve")
+    method = f" by {METHOD_NAMES[settings['method']]}" if "method" in settings else ""
+    prompts = f", on {os.path.basename(info['input']['file'])}" if info["input"]["file"] else ""
+    return (
+        f"a {info['kind']} of {settings['scopes'][0]}{method}, for the metric {settings['metric']} under "
+        f"{settings['replacements'][0]} ablation{prompts}"
+    )
 
 
 def _require_helpful_edges_positive(ranking: Ranking, inputs: Inputs) -> None:
@@ -120,6 +138,7 @@ def curve(model: GPT2, spec: CurveSpec) -> Result:
             "scopes": [scope.name],
             "replacements": ["resample"],
             "edges": len(scope.edges),
+            "ranked_by": _origin(spec.ranking),
             "scored": len(given.edges),
             "negated": sign == "negative",
             "tied": [f"{order}-{share:g}" for order, share in past_ties],

@@ -34,6 +34,8 @@ def subject(result: ResultData) -> list[str]:
         f"Scope: {settings['scopes'][0]} ({settings['edges']:,} edges). At each size the ranking's top edges "
         "are kept, and the rest are resampled."
     ]
+    if "ranked_by" in settings:  # folders of format 2 do not record it
+        lines.append(f"The ranking is from {settings['ranked_by']}.")
     if settings["scored"] < settings["edges"]:
         lines.append(f"The ranking scores only {settings['scored']:,} of them; the others count as zero.")
     if settings.get("negated"):

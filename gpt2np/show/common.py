@@ -21,6 +21,10 @@ SYSTEM_NAMES = {
     "without_circuit": "model, circuit ablated",
     "corrupt": "corrupt prompts",
 }
+NEVER_REPLACED = {
+    "node": ("embeddings", "norms", "biases"),
+    "edge": ("position embeddings", "attention biases", "norms"),
+}
 LEFT_OUT = {"resample": "Nothing is resampled", "mean": "No mean is taken"}
 Grouped = TypeVar("Grouped", bound=GroupHeading)
 
@@ -149,14 +153,14 @@ def circuit_size(result: ResultData) -> str:
     return size if len(site_of_unit) == len(entries) else f"{size}, at {len(entries):,} positions in all"
 
 
+def part_noun(scope: ScopeRecord) -> str:
+    return "edge" if scope["sites"] == ["edges"] else "node"
+
+
 def _scope_note(scope: ScopeRecord) -> str:
-    if scope["sites"] == ["edges"]:
-        member = "edge"
-        running = ["position embeddings", "attention biases", "norms"]
-    else:
-        member = "node"
-        running = ["embeddings", "norms", "biases"]
-        running += [f"all {unit}s" for site, unit in UNIT_NAMES.items() if site not in scope["sites"]]
+    member, running = part_noun(scope), [*NEVER_REPLACED[part_noun(scope)]]
+    sites = {"mlp" if site == "neurons" else site for site in scope["sites"]}
+    running += [f"all {UNIT_NAMES[site]}s" for site in ("z", "mlp") if not sites & {site, "edges"}]
     if not scope["every_position"]:
         running.append("all other positions")
     if not scope["every_unit"]:

@@ -29,7 +29,8 @@ from gpt2np.sweeps.text import agreement_words, how_patched, noun, record_name
 
 STRONGEST_UNITS = 24
 NEURONS_DRAWN = 4000
-MOST_SENDERS, MOST_RECEIVERS = 26, 49  # in a map of edges. GPT-2 small has no more when summed by layer
+MOST_ENDS = 26  # senders, and receivers, in a map of edges
+MOST_SUMMED_RECEIVERS = 49  # as many as GPT-2 small has, once each layer's heads are summed
 TOKEN_WIDTH = 12
 SIGNS = "Red is below zero, and blue above."
 
@@ -153,7 +154,8 @@ def _direct(result: ResultData) -> Iterator[ChartSection]:
         )
     title = f"Each node's whole effect against its {across}{_of_the_sweep(result)}"
     chart = scatter(title, across, f"change in {result.metric.words}", points, guides=guides)
-    label_points(chart, sorted(points, key=lambda point: -math.hypot(point.x, point.y)))
+    units = [point._replace(note=point.note.removesuffix("@END")) for point in points]
+    label_points(chart, sorted(units, key=lambda point: -math.hypot(point.x, point.y)))
     yield ChartSection("Direct and whole effects", caption, {"direct against effect": chart}, "direct")
 
 
@@ -171,11 +173,16 @@ def _by_layer(values: np.ndarray, ends: tuple[str, ...]) -> tuple[np.ndarray, li
 
 
 def _strongest_ends(
-    title: str, values: np.ndarray, senders: Sequence[str], receivers: Sequence[str], unit: str
+    title: str,
+    values: np.ndarray,
+    senders: Sequence[str],
+    receivers: Sequence[str],
+    unit: str,
+    most_rows: int,
 ) -> Chart:
     """`values` is [sender, receiver]. Senders go across, and only so many of each end are kept."""
     sizes = _sizes(values)
-    columns, rows = largest(sizes.max(axis=1), MOST_SENDERS), largest(sizes.max(axis=0), MOST_RECEIVERS)
+    columns, rows = largest(sizes.max(axis=1), MOST_ENDS), largest(sizes.max(axis=0), most_rows)
     if (sizes[np.ix_(columns, rows)] >= 0).sum() < (sizes >= 0).sum():
         title = f"The strongest senders and receivers. {title}"
     across = Axis("sender", [senders[index] for index in columns])
@@ -193,8 +200,10 @@ def _edge_maps(result: ResultData) -> ChartSection:
     what, ending = f"{effect_words(result).capitalize()} of edges", _of_the_sweep(result)
     by_layer = f"{what}, summed over each layer's heads{ending}"
     charts = {
-        "edges": _strongest_ends(what + ending, values, graph.senders, graph.receivers, unit),
-        "edges by layer": _strongest_ends(by_layer, summed.T, senders, receivers, unit),
+        "edges": _strongest_ends(what + ending, values, graph.senders, graph.receivers, unit, MOST_ENDS),
+        "edges by layer": _strongest_ends(
+            by_layer, summed.T, senders, receivers, unit, MOST_SUMMED_RECEIVERS
+        ),
     }
     return ChartSection("Edge by edge", SIGNS, charts, "edges")
 

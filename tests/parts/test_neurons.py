@@ -16,13 +16,6 @@ from tests.tiny import RECORDS, cli
 CIRCUIT = "early: " + " ".join(f"MLP0.n{n}" for n in range(8)) + "\nMLP2.n5@END MLP2.n9@END MLP2.n11 L1H2"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_reports():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpt2np.result.write_report", lambda result: None)
-        yield
-
-
 @pytest.fixture(scope="module")
 def audited(tiny, tmp_path_factory):
     out = tmp_path_factory.mktemp("neurons")

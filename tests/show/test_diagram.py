@@ -143,6 +143,7 @@ def test_a_large_circuit_is_shown_by_its_strongest_edges_and_says_so(graph):
     drawing = drawn(graph, names, [1 / rank for rank in range(1, 5001)])
     count = len(drawing.lines)
     assert 80 < count <= MOST_EDGES
+    assert drawing.width < 800  # which prints on A4 with labels of over 6 pt
     assert sum((len(line.curve) - 4) // 6 for line in drawing.lines) <= MOST_LANES
     assert {line.note for line in drawing.lines} == set(names[:count])
     assert f"Only the strongest {count} of 5,000 edges" in as_svg(drawing)

@@ -1,15 +1,25 @@
 """The report as a reviewer meets it: on a screen, on a phone, on paper and without JavaScript."""
 
+import copy
 import csv
+import html
+import re
 import shutil
 import subprocess
+from collections import Counter
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import gpt2np
+from gpt2np.kinds import findings_of
+from gpt2np.show.report.builders import MOST_LABELLED_COLUMNS, Axis, heatmap
 from tests.browser import chromium, collisions, opened
 from tests.tiny import MANY, RECORDS
 
+HINTED_IF_WIDE = """all => all.filter(each => each.checkVisibility()).every(each =>
+  each.scrollWidth > each.clientWidth + 1 === each.previousSibling.checkVisibility())"""
 CLASSES = "early: L0H0@S2 L0H1@S2 L0H2\nlate: L2H0@END L2H3@END L1H1@S1+1\nthe rest: MLP0 MLP1@END"
 
 
@@ -27,10 +37,20 @@ def pages(tiny, runs, tmp_path_factory):
     long = [r | {key: "So it goes on. " * 7 + r[key] for key in ("prompt", "corrupt")} for r in RECORDS[:1]]
     return runs | {
         "compared": gpt2np.audit(
-            tiny, MANY, CLASSES, compare="L1H0", by="lead", replace="mean,resample", budget=8, out=out()
+            tiny,
+            MANY,
+            CLASSES,
+            compare="rival class: L1H0 L1H1",
+            by="lead",
+            replace="mean,resample",
+            budget=8,
+            out=out(),
         ),
         "effects": gpt2np.sweep(tiny, MANY, "heads@END,mlps@END", out=out()),
         "edges": (edges := gpt2np.sweep(tiny, MANY, "edges", out=out())),
+        "graph": gpt2np.audit(
+            tiny, MANY[:8], edges.folder, top=40, replace="resample", budget=20, random_circuits=2, out=out()
+        ),
         "curve": gpt2np.curve(tiny, MANY, edges.folder, out=out()),
         "neurons": gpt2np.sweep(
             tiny, RECORDS[:1], "MLP1.neurons,heads.q", method="ig", each_position=True, out=out()
@@ -98,8 +118,13 @@ def test_a_sweeps_effects_have_intervals_a_warning_and_the_colours_of_their_capt
     )
 
 
-def test_the_names_on_a_heat_maps_axis_are_explained(pages):
-    assert "S2 is the second mention" in " ".join(str(pages["positions"]).split())
+def test_the_names_that_a_run_uses_are_explained_and_no_others(pages):
+    positions, effects = (" ".join(str(pages[kind]).split()) for kind in ("positions", "effects"))
+    assert "S2 is the second mention" in positions
+    assert "RESID2 is the residual stream as it enters layer 2" in positions
+    assert "Its corrupt prompt: When| Anna| and| Paul" in effects
+    assert "Resample ablation replaces an activation by its value on the corrupt prompt" in effects
+    assert "RESID" not in effects
 
 
 def test_each_title_stands_alone(pages):
@@ -146,6 +171,7 @@ def test_without_javascript_the_page_says_so_and_keeps_its_data(browser, pages):
         "wide",
         "search",
         "edges",
+        "graph",
         "curve",
     ],
 )
@@ -157,8 +183,125 @@ def test_on_a_phone_every_chart_draws_with_named_axes_and_nothing_overlaps(brows
         assert page.locator(".chart:has(.point, .hm image):has(.xtitle):has(.ytitle)").count() == len(charts)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         assert collisions(page) == []
+        assert page.locator(".scrolls").evaluate_all(HINTED_IF_WIDE)
         assert result.info["command"] in page.inner_text("body")
         assert result.info["model"]["sha256"]["model.safetensors"] in page.inner_text("body")
+
+
+@pytest.mark.parametrize("kind", ["compared", "graph", "search"])
+def test_a_circuits_text_as_copied_parses_back(browser, pages, tiny, kind):
+    result = pages[kind]
+    files = sorted(result.folder.glob("circuit*.txt"), key=lambda path: len(path.name))
+    with opened(browser, result, width=360, permissions=["clipboard-read", "clipboard-write"]) as page:
+        for button, file in zip(page.get_by_role("button", name="Copy").all(), files, strict=True):
+            button.click()
+            copied = gpt2np.read_circuit(page.evaluate("navigator.clipboard.readText()"), tiny.config)
+            assert str(copied) == file.read_text("utf-8")
+
+
+def test_a_compared_circuit_keeps_its_classes(browser, pages):
+    with opened(browser, pages["compared"]) as page:
+        assert "rival class" in " ".join(page.locator(".diagram").nth(1).locator("text").all_text_contents())
+
+
+# For points along each edge: the edge, the name that the page then shows, and whether that one is there too.
+POINTING = """diagram => [...diagram.querySelectorAll(".edge")].flatMap(edge => {
+  const nameOf = text => text.split(":")[0];
+  const path = edge.querySelector("path");
+  return [0.02, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.98].map(share => {
+    const place = path.getPointAtLength(share * path.getTotalLength());
+    const { x, y } = new DOMPoint(place.x, place.y).matrixTransform(path.getScreenCTM());
+    document.elementFromPoint(x, y).dispatchEvent(new PointerEvent("pointerover", { bubbles: true }));
+    const named = nameOf(diagram.querySelector("output").value);
+    const crossing = document.elementsFromPoint(x, y).map(each => each.closest(".edge")).filter(Boolean);
+    return [nameOf(edge.textContent), named, crossing.some(each => nameOf(each.textContent) === named)];
+  });
+})"""
+
+
+def test_pointing_anywhere_on_an_edge_names_it_or_one_that_crosses_it_there(browser, pages):
+    with opened(browser, pages["graph"]) as page:
+        page.set_viewport_size({"width": 1200, "height": 3000})
+        found = page.locator(".diagram").evaluate(POINTING)
+        assert len(found) == 9 * 40
+        assert all(is_there for _, _, is_there in found)
+        assert sum(edge == named for edge, named, _ in found) > 0.85 * len(found)
+        # With a real pointer, and a little beside the outermost line.
+        arrows = page.locator(".edge:has(title:text('->LOGITS'))").all()
+        edge = min(arrows, key=lambda each: each.locator("polygon").bounding_box()["x"])
+        arrow = edge.locator("polygon").bounding_box()
+        page.mouse.move(arrow["x"] + arrow["width"] / 2 - 4, arrow["y"] - 1)
+        assert page.locator("output").text_content() == edge.text_content()
+
+
+def test_choosing_a_node_or_a_knockout_highlights_its_edges(browser, pages):
+    result = pages["graph"]
+    edges = set(result.members(result.summary["whole_circuit"]))
+    knockouts = [each for each in result.summary["completeness"][0]["knockouts"] if each["knockout"]]
+    rank, knockout = next(
+        (rank, each)
+        for rank, each in enumerate(sorted(knockouts, key=lambda each: -each["G"]))
+        if len(result.members(each["knockout"])) < len(edges)
+    )
+    with opened(browser, result) as page:
+
+        def highlighted():
+            return {note.partition(":")[0] for note in page.locator(".edge:not(.faded)").all_text_contents()}
+
+        page.locator(".node:has(text:text-is('MLP1'))").click()
+        assert highlighted() == {edge for edge in edges if "MLP1" in edge} != edges
+        page.locator("select").select_option(index=1 + rank)
+        assert highlighted() == set(result.members(knockout["knockout"]))
+        page.locator("select").select_option(label="MLP0")
+        assert highlighted() == {edge for edge in edges if "MLP0" in edge}
+        page.locator("select").select_option(index=0)
+        assert highlighted() == edges
+
+
+def test_every_table_of_the_text_stands_in_a_section_with_a_chart(pages):
+    for kind, result in pages.items():
+        page = (result.folder / "report.html").read_text("utf-8").partition('<script id="figures"')[0]
+        sections = re.findall(r"<section>\s*<h2[^>]*>(.*?)</h2>(.*?)</section>", page, re.DOTALL)
+        alone = {title for title, body in sections if "<table" in body and "<figure" not in body}
+        assert alone <= {"Controls", "Repeating the run"}, kind
+        assert all(each.title in html.unescape(page) for each in findings_of(result.kind).sections(result))
+
+
+def test_a_failed_control_comes_before_the_verdict(pages, tmp_path):
+    result = copy.deepcopy(pages["audit"])
+    result.summary["controls"][0]["holds"] = False
+    page = gpt2np.write_report(result, tmp_path).read_text("utf-8")
+    assert 0 < page.index("A control failed") < page.index("The claim ")
+
+
+def test_an_outlier_does_not_pale_a_map_and_is_marked():
+    values = np.random.default_rng(0).uniform(-1, 1, (8, 8))
+    axis = Axis("a", range(8))
+    assert heatmap("t", axis, axis, values, "").figure.data[0].zmax == np.abs(values).max()
+    values[2, 5] = -15
+    chart = heatmap("t", axis, axis, values, "")
+    assert (chart.figure.data[0].zmax < 2, chart.figure.data[0].z[2][5]) == (True, -15)
+    assert [(dot.x, dot.y) for dot in chart.figure.layout.annotations] == [(5, 2)]
+    assert "up to 15 in size" in chart.title
+
+
+def test_the_strongest_direct_effect_is_labelled(pages):
+    records = pages["sweep"].summary["sweep"]
+    first = max(records, key=lambda record: np.hypot(record["effect"], record["direct_effect"]))
+    label = pages["sweep"].chart("direct against effect").layout.annotations[0]
+    assert (f"{label.text}@END", label.y) == (first["node"], first["effect"])
+
+
+def test_a_curve_names_its_ranking_and_counts_its_edges(pages, tiny):
+    origin = (
+        "The ranking is from a sweep of edges by EAP-IG, for the metric logit-diff under resample ablation."
+    )
+    for result in (
+        pages["curve"],
+        gpt2np.curve(tiny, RECORDS[:1], pages["curve"].folder / "graph.json", sign="positive"),
+    ):
+        assert origin in " ".join(str(result).split())
+    assert pages["curve"].chart("curve, R").layout.xaxis.ticktext[-1] == "100%<br>262"
 
 
 def swipe_over(page, chart):
@@ -184,12 +327,24 @@ def test_a_swipe_over_a_chart_scrolls_the_page_as_it_would_not_with_zooming_on(b
         assert swipe_over(page, page.locator(".chart").nth(1)) > 100
 
 
-@pytest.mark.parametrize("kind", ["study", "compared", "wide", "search", "edges"])
-def test_on_a4_no_table_is_cut_and_no_heading_is_stranded(browser, pages, request, tmp_path, kind):
+def axis_labels(chart):
+    """Every name of a row or a column, except on a map too wide to name them all."""
+    for axis in (chart.layout.xaxis, chart.layout.yaxis):
+        yield from map(html.unescape, axis.ticktext or ())
+    if chart.data[0].type == "heatmap":
+        columns = chart.data[0].x if len(chart.data[0].x) <= MOST_LABELLED_COLUMNS else ()
+        yield from map(html.unescape, (*chart.data[0].y, *columns))
+
+
+@pytest.mark.parametrize("kind", ["study", "compared", "wide", "graph", "edges"])
+def test_on_a4_no_label_is_lost_no_table_is_cut_and_no_heading_is_stranded(
+    browser, pages, request, tmp_path, kind
+):
     result = pages.get(kind) or request.getfixturevalue(kind)
     with opened(browser, result) as page:
         page.pdf(path=tmp_path / "report.pdf", format="A4")
         openers = [" ".join(text.split()) for text in page.locator("h2, h3, .caption").all_inner_texts()]
+        in_diagram = page.locator(".diagram text").all_text_contents()
         page.emulate_media(media="print")
         page.set_viewport_size({"width": 703, "height": 1000})  # A4 less its margins
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
@@ -203,6 +358,17 @@ def test_on_a4_no_table_is_cut_and_no_heading_is_stranded(browser, pages, reques
     text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "report.pdf", "-"], text=True)
     for sheet in text.split("\f")[:-1]:
         assert [opener for opener in openers if " ".join(sheet.split()).endswith(opener)] == []
+    words = ElementTree.fromstring(
+        subprocess.check_output(["pdftotext", "-bbox", tmp_path / "report.pdf", "-"])
+    )
+    printed = Counter()
+    for word in words.iterfind(".//{*}word"):
+        # A word's box is as tall as its type, or as wide where the word stands on end.
+        assert max(float(word.get(f"{a}Max")) - float(word.get(f"{a}Min")) for a in "xy") > 6.5, word.text
+        printed[word.text] += 1
+    labels = [*in_diagram, *(label for chart in result.charts().values() for label in axis_labels(chart))]
+    assert Counter(" ".join(labels).split()) - printed == {}
+    assert all(member in printed for member in re.findall(r"\S+->\S+", result.circuit or ""))
     if kind == "study":
         table = text.partition("Counterexamples")[2].partition("Completeness")[0]
         assert " ".join(table.split()).count("ring to") == 8

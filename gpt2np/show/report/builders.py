@@ -81,7 +81,7 @@ def literal(text: str, width: int | None = None) -> str:
 def figure(title: str, x: str, y: str, traces: list, height: int = 400) -> go.Figure:
     """The style that all charts share. The page wraps the title again, to the width that it has."""
     lines = textwrap.wrap(literal(title), TITLE_WIDTH, break_long_words=False, break_on_hyphens=False)
-    axis = {"automargin": True, "gridcolor": "#e9ebef", "zerolinecolor": "#c3c7cf"}
+    axis = {"automargin": True, "exponentformat": "e", "gridcolor": "#e9ebef", "zerolinecolor": "#c3c7cf"}
     layout = {
         "template": "none",
         "title": {
@@ -195,24 +195,21 @@ def scatter(
 
 
 def label_points(chart: Chart, points: Sequence[Point], most: int = 10) -> None:
-    """Writes each point's note beside it, in the order given, unless that would cover an earlier label."""
+    """Writes the first points' notes beside them, except where one would cover an earlier label."""
     places = np.array([(point.x, point.y) for point in points], float)
     shares = (places - places.min(axis=0)) / np.where(np.ptp(places, axis=0), np.ptp(places, axis=0), 1)
     taken: list[tuple[float, float, float]] = []  # left, right and height, as shares of a phone's chart
-    for point, (across, up) in zip(points, shares, strict=True):
-        text, inward = label(point.note, 16), 1 if across < 0.5 else -1
-        left, right = sorted((across, across + inward * 0.035 * (len(text) + 1)))
-        if len(taken) < most and all(abs(up - at) > 0.07 or right < a or b < left for a, b, at in taken):
-            taken.append((left, right, up))
-            chart.figure.add_annotation(
-                x=point.x,
-                y=point.y,
-                text=literal(text),
-                showarrow=False,
-                font_size=11,
-                xanchor="left" if inward > 0 else "right",
-                xshift=4 * inward,
-            )
+    middle = np.median(shares[:, 0])
+    for point, (across, up) in zip(points[:most], shares, strict=False):
+        text, outward = label(point.note, 16), 1 if across >= middle else -1
+        for side in (outward, -outward):  # away from the crowd, if there is room
+            left, right = sorted((across, across + side * 0.035 * (len(text) + 1)))
+            is_clear = all(abs(up - at) > 0.07 or right <= a or b <= left for a, b, at in taken)
+            if is_clear and left >= 0 and right <= 1:
+                taken.append((left, right, up))
+                look = {"xanchor": "left" if side > 0 else "right", "xshift": 4 * side, "font_size": 11}
+                chart.figure.add_annotation(x=point.x, y=point.y, text=literal(text), showarrow=False, **look)
+                break
 
 
 def forest(
@@ -250,7 +247,7 @@ def forest(
             traces.append(go.Scatter(trace, mode="markers", marker=looks.get(name, marker(index, 9, 1))))
         if name == as_bars or name in looks:
             traces[-1].error_x.color = "#555"
-    height = 170 + len(rows) * max(19, 12 * len(sharing) + 6)
+    height = 170 + len(rows) * max(17, 11 * len(sharing) + 6)
     chart = _chart(title, x, y, points, traces, max(250, height))
     chart.figure.update_xaxes({"rangemode": "tozero"} if log_from is None else {"type": "log", "dtick": 1})
     chart.figure.update_yaxes(
@@ -298,7 +295,7 @@ class Axis(NamedTuple):
 def grid_of_cells(title: str, across: Axis, down: Axis, traces: list) -> go.Figure:
     """Axes that label every row, and every column if they fit a sheet. The page gives them that width."""
     upright = max(len(str(each)) for each in across.labels) > 3
-    height = 120 + max(260, 17 * len(down.labels)) + (60 if upright else 0)
+    height = 120 + max(260, 15 * len(down.labels)) + (60 if upright else 0)
     chart = figure(title, across.name, down.name, traces, height)
     axis = {"type": "category", "showgrid": False, "zeroline": False, "tickfont": {"size": 11}}
     chart.update_xaxes(axis, tickangle=-90 if upright else 0)
@@ -315,7 +312,7 @@ def _colour_limit(values: np.ndarray) -> float:
     if len(sizes) < 40:
         return float(sizes[0]) or 1.0
     limit = max(2 * sizes[7], sizes[0] / 20)
-    return float(f"{limit:.2g}" if sizes[0] > 1.5 * limit else sizes[0]) or 1.0
+    return float(f"{limit:.2g}" if sizes[0] > 3 * limit else sizes[0]) or 1.0
 
 
 def heatmap(title: str, across: Axis, down: Axis, values: np.ndarray, unit: str) -> Chart:

@@ -173,12 +173,12 @@ def _where(circuit: ShownCircuit, scope: str) -> Chart:
     def cell(node: Node) -> tuple[int, int]:
         return node.layer, config.n_head if node.site in ("mlp", "neurons") else node.head
 
-    shades = np.full(shape, 1 if circuit.of_edges else 0)
-    if not circuit.of_edges:
+    shades = np.zeros(shape, int)
+    if circuit.of_edges:
+        shades[:] = 2 if scope == "edges" else 1
+    else:
         for node in parse_scope(scope, config).nodes:
             shades[cell(node)] = max(shades[cell(node)], 1 if node.position else 2)
-    elif scope == "edges":
-        shades[:] = 2
     ends = Counter(end for member in circuit.class_of for end in member.partition("@")[0].split("->"))
     counts = np.zeros(shape, int)
     for end in ends.keys() - {"EMB", "LOGITS"}:

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from gpt2np.circuits.edge_text import parse_edges
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.show.report import PALETTE
@@ -26,7 +28,7 @@ from gpt2np.show.report.drawing import (
     text_width,
 )
 
-# These two limits bound the layout's time, and keep the labels legible on a sheet of A4.
+# These two limits bound the layout's time, to a few seconds.
 MOST_EDGES, MOST_LANES = 200, 2500
 KINDS = {  # of receiver: the colour of its edges, and its words in the legend
     "q": (PALETTE[0], "into a query (left)"),
@@ -36,7 +38,8 @@ KINDS = {  # of receiver: the colour of its edges, and its words in the legend
     "logits": (PALETTE[3], "into the logits"),
 }
 WIDTHS = (0.7, 1.0, 1.4, 1.9, 2.6)  # each stands for three times the effect of the one before
-PITCH, BOX_HEIGHT, NARROWEST = 4, 16, 330  # PITCH is the distance between lines side by side
+NARROWEST, WIDEST = 330, 740
+PITCH, BOX_HEIGHT = 4, 16  # PITCH is the distance between lines side by side
 BARS = ("EMB", "LOGITS")
 PALE = "#eceef2"
 
@@ -92,7 +95,9 @@ def _centres(
     """Graphviz's x for each box and lane. `paths` has those that each edge goes through, in turn."""
     from pygraphviz import AGraph
 
-    graph = AGraph(directed=True, strict=False, splines="none", nodesep=(PITCH - 1) / 72, nslimit=3)
+    graph = AGraph(
+        directed=True, strict=False, splines="none", nodesep=(PITCH - 1) / 72, nslimit=1, mclimit=0.5
+    )
     graph.node_attr.update(shape="box", label="", fixedsize=True, height=0.1, width=1 / 72)
     in_row = defaultdict(list)
     for name, row in rows.items():
@@ -109,6 +114,27 @@ def _centres(
     centres = {name: float(graph.get_node(name).attr["pos"].partition(",")[0]) for name in rows}
     graph.close()
     return centres
+
+
+def _squeezed(x: dict[str, float], rows: dict[str, int], widths: dict[str, float]) -> dict[str, float]:
+    """Graphviz spends width on straight lines. This takes it back, if the labels would print too small."""
+    factor = WIDEST / (max(x.values()) - min(x.values()) + 1)
+    if factor >= 1:
+        return x
+    in_row = defaultdict(list)
+    for name in sorted(x, key=x.__getitem__):
+        in_row[rows[name]].append(name)
+    found: dict[str, float] = {}
+    for names in in_row.values():
+        room = np.array([widths[name] + 4 + PITCH if name in widths else PITCH for name in names])
+        packed = np.cumsum(room) - room / 2  # their centres, if they stood side by side
+        # They keep their room as long as no shift from those centres is less than the one before it.
+        shifts = factor * (np.array([x[name] for name in names]) - min(x.values())) - packed
+        shifts = (np.maximum.accumulate(shifts) + np.minimum.accumulate(shifts[::-1])[::-1]) / 2
+        spare = WIDEST - room.sum()
+        shifts = np.clip(shifts, min(0, spare / 2), max(spare, spare / 2))
+        found |= dict(zip(names, (packed + shifts).tolist(), strict=True))
+    return found
 
 
 def _ports(box: Box, side: str, lines: dict[int, float]) -> dict[int, float]:
@@ -159,7 +185,7 @@ def _lay_out(routes: Sequence[_Route], rows: dict[str, int]) -> _Layout:
     ]
     row_of = inner | {name: row for taken in lanes for name, row in taken.items()}
     widths = _widths(routes, list(inner))
-    x = _centres(paths, row_of, widths) if inner else {}
+    x = _squeezed(_centres(paths, row_of, widths), row_of, widths) if inner else {}
     left = min((at - widths.get(name, PITCH) / 2 for name, at in x.items()), default=0)
     right = max((at + widths.get(name, PITCH) / 2 for name, at in x.items()), default=0)
     width = max(right - left + 8, NARROWEST)

@@ -92,6 +92,11 @@ for (const part of document.querySelectorAll(".scrolls")) {
     layout.margin.t += taller;
     layout.height += taller;
     layout.width = width;
+    if (printing) {  // paper has no toolbar, and a chart must fit one sheet together with its heading
+      layout.title.pad.t -= 20;
+      layout.margin.t -= 20;
+      layout.height = Math.min(layout.height - 20, 880);
+    }
     if (layout.xaxis?.title?.text) {
       layout.xaxis.title.text = wrapped(layout.xaxis.title.text, 14, width - 150).join("<br>");
     }
