@@ -18,7 +18,7 @@ FEWEST_PROMPTS = 4
 STEP_TOKENS, SMALL_WEIGHTS = 80, 12 * 12 * 768**2
 
 
-def _on_fewer_prompts(scorer: Scorer, samples: Sequence[int]) -> Scorer:
+def on_fewer_prompts(scorer: Scorer, samples: Sequence[int]) -> Scorer:
     """Each prompt keeps the pool of references that it has among all the prompts."""
     pools, number = scorer.pools, {sample: number for number, sample in enumerate(samples)}
     if pools is not None:
@@ -45,7 +45,7 @@ class Guide:
         totals = accumulate(len(scorer.prompts[sample].tokens) for sample in order)
         count = max(FEWEST_PROMPTS, sum(total <= MOST_TOKENS for total in totals))
         if count < len(order):
-            scorer, order = _on_fewer_prompts(scorer, order[:count]), list(range(count))
+            scorer, order = on_fewer_prompts(scorer, order[:count]), list(range(count))
         self.scorer, self.order = scorer, order  # the samples of that scorer, in random order
         scorer.keeps_pairs = True
         config, length = scorer.model.config, np.mean([len(prompt.tokens) for prompt in scorer.prompts])

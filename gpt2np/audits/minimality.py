@@ -37,7 +37,7 @@ class MinimalityTest:
                 :count
             ]
         for member in tested:
-            tried = [NOTHING, members.classmates(member)]
+            tried = [NOTHING, members.classmates(member), members.needed_after(member)]
             if self.is_exhaustive:
                 tried += every_subset(members.everything - {member})
             self.knockouts[member] = list(dict.fromkeys(tried))

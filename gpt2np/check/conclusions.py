@@ -246,7 +246,7 @@ def add_conclusions(rows: Rows, derived: Record) -> Record:
     for member in derived.get("minimality", ()):
         _judge_member(rows, member, _size(rows, derived))
     by_old_rules = rows.settings.get("written_as") == 2
-    if "claim" in rows.settings or "verdict" in rows.saved:
+    if "claim" in rows.settings or ("verdict" in rows.saved and "verdict" not in derived):
         found = [verdict for trial in trials for verdict in _trial_verdicts(rows, derived, trial)]
         tests = "faithful", "complete", "minimal", "better than chance"
         derived["verdict"] = [verdict for test in tests for verdict in found if verdict["test"] == test]

@@ -7,7 +7,7 @@ from itertools import chain
 
 from gpt2np.circuits.edge_text import EdgeScope, parse_edges
 from gpt2np.circuits.edges import Edge, Edges, Graph
-from gpt2np.circuits.grammar import Listing, write_listing
+from gpt2np.circuits.grammar import Listing, NeededAfter, write_listing
 from gpt2np.circuits.made import Made
 from gpt2np.circuits.nodes import Node, Nodes, Scope, parse_unit, spell, split_position
 from gpt2np.errors import InputError, abridge, quote
@@ -22,6 +22,7 @@ MEMBER_SITES = ("z", "mlp", "neurons")
 class Circuit:
     class_of: dict[Node, str]  # a node with no class is its own
     made: Made = field(default_factory=Made)
+    needed_after: NeededAfter = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Nodes go class by class, as in circuit.txt, because seeded draws follow their order."""
@@ -66,7 +67,7 @@ class Circuit:
     def __str__(self) -> str:
         """As a circuit file."""
         lines = [("" if name == spell(nodes) else name, spell(nodes)) for name, nodes in self.classes.items()]
-        return write_listing(self.made, lines)
+        return write_listing(self.made, lines, self.needed_after)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class EdgeCircuit:
     edges: Edges
     classes: dict[str, Edges] = field(default_factory=dict)  # an edge need be in none
     made: Made = field(default_factory=Made)
+    needed_after: NeededAfter = field(default_factory=dict)
 
     @property
     def parts(self) -> Edges:
@@ -93,7 +95,7 @@ class EdgeCircuit:
         for name, edges in self.classes.items():
             lines.append((name, str(edges)))
             loose -= edges
-        return write_listing(self.made, lines + [("", edge) for edge in loose.names()])
+        return write_listing(self.made, lines + [("", edge) for edge in loose.names()], self.needed_after)
 
 
 def node_circuit(listing: Listing) -> Circuit:
@@ -107,7 +109,7 @@ def node_circuit(listing: Listing) -> Circuit:
             raise InputError(f"{node} is in two classes, {quote(class_of[node])} and {quote(wanted)}")
         if len(class_of) > MAX_NODES:
             raise InputError(f"the circuit is over the limit of {MAX_NODES:,} nodes")
-    return Circuit(class_of, listing.made)
+    return Circuit(class_of, listing.made, listing.needed_after)
 
 
 def edge_circuit(listing: Listing, graph: Graph) -> EdgeCircuit:
@@ -121,7 +123,7 @@ def edge_circuit(listing: Listing, graph: Graph) -> EdgeCircuit:
             raise InputError(f"{word} is in two classes, {quote(class_of[edge])} and {quote(name)}")
         members.setdefault(name, []).append(edge)
     classes = {name: Edges.of(graph, found) for name, found in members.items()}
-    return EdgeCircuit(Edges.of(graph, edges), classes, listing.made)
+    return EdgeCircuit(Edges.of(graph, edges), classes, listing.made, listing.needed_after)
 
 
 def _covers(

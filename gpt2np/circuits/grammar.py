@@ -16,15 +16,33 @@ _MEMBER = re.compile(
 )
 # The first line of a search's circuit.txt, in run folders of formats 1 and 2.
 _FOUND = re.compile(r"# Found (?:in the scope (\S+), )?under (zero|mean|resample)\.")
+# A comment, so that any reader of circuits can pass over it: a knockout, and the members that it brings out.
+_NEEDED = re.compile(r"^# Needed after losing ([^:\n]*):(.*)$", re.MULTILINE)
+
+NeededAfter = dict[str, tuple[str, ...]]  # by a member's name, the knockout that shows it to be needed
 
 
 class Listing(NamedTuple):
     members: list[tuple[str, str]]  # each word, after its class or ""
     made: Made
+    needed_after: NeededAfter
 
 
-def write_listing(made: Made, lines: Iterable[tuple[str, str]]) -> str:
-    return "".join(f"{name}: {words}\n" if name else f"{words}\n" for name, words in (*made.lines(), *lines))
+def write_listing(made: Made, lines: Iterable[tuple[str, str]], needed_after: NeededAfter) -> str:
+    members_of: dict[tuple[str, ...], list[str]] = {}
+    for member, knockout in needed_after.items():
+        members_of.setdefault(knockout, []).append(member)
+    notes = [
+        (f"# Needed after losing {' '.join(knockout)}", " ".join(members_of[knockout]))
+        for knockout in sorted(members_of, key=len)
+    ]
+    every_line = (*made.lines(), *lines, *notes)
+    return "".join(f"{name}: {words}\n" if name else f"{words}\n" for name, words in every_line)
+
+
+def _needed_after(text: str) -> NeededAfter:
+    notes = [(tuple(knockout.split()), members.split()) for knockout, members in _NEEDED.findall(text)]
+    return {member: knockout for knockout, members in notes for member in members}
 
 
 def _is_member(word: str) -> bool:
@@ -65,7 +83,7 @@ def read_listing(text: str) -> Listing:
     groups = [(name, words) for name, words in groups if not _is_fact(name, words)]
     require_no_scores([words for _, words in groups])
     _require_no_table(groups)
-    return Listing([(name, word) for name, words in groups for word in words], made)
+    return Listing([(name, word) for name, words in groups for word in words], made, _needed_after(text))
 
 
 def _groups(line: str) -> list[tuple[str, list[str]]]:

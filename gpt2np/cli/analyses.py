@@ -281,23 +281,23 @@ def curve(**arguments: Any) -> None:
 @click.option(
     "--replace", metavar="KIND", help="zero, mean or resample. Default: mean with --reference, else resample."
 )
-@click.option("--start", metavar="CIRCUIT", help="The circuit of nodes to grow or prune.")
-@click.option("--prune", is_flag=True, help="Remove nodes, from --start or the whole scope.")
+@click.option("--start", metavar="CIRCUIT", help="The circuit to mend, grow or prune.")
 @click.option(
-    "--size",
-    type=int,
-    metavar="N",
-    help="How many nodes or edges. Default: enough for a fifth of the empty circuit's error.",
+    "--until",
+    metavar="GOAL",
+    help="faithful (the default without --size), or complete: the tests that the circuit should pass.",
 )
+@click.option("--prune", is_flag=True, help="Only remove members, from --start or the whole scope.")
+@click.option("--size", type=int, metavar="N", help="How many members; with --until, the most allowed.")
 @click.option("--choose-on", metavar="SPLITS", help="The split column's dev labels. Default: train,dev.")
 @click.option("--report-on", metavar="SPLITS", help="Its test labels. Default: validation,test.")
 @prompt_options
 @unit_option
 @common_options
 def search(**arguments: Any) -> None:
-    """Find a circuit of nodes or edges.
+    """Find a circuit that passes the audit, or one of a given size.
 
-    It is chosen on dev prompts, and reported on test prompts. Give --prompts or --task, as in:
+    It is chosen on dev prompts, and audited on test prompts. Give --prompts or --task, as in:
 
     \b
     gpt2np search --task ioi --samples 20 --scope heads@END --size 6

@@ -7,6 +7,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -115,6 +116,16 @@ class Members(ABC):
 
     def classmates(self, member: int) -> Subset:
         return self.classes.get(self.class_of(member) or "", NOTHING) - {member}
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        """Each member's, by its name."""
+        return {name: number for number, name in enumerate(self.spell(self.everything).split())}
+
+    def needed_after(self, member: int) -> Subset:
+        """The knockout that a search saved with this member, as far as the circuit still holds it."""
+        names = self.circuit.needed_after.get(self.spell(frozenset([member])), ())
+        return frozenset(self.numbers[name] for name in names if name in self.numbers) - {member}
 
     def name(self, subset: Subset) -> str:
         """As a knockout in scores.csv."""

@@ -31,6 +31,11 @@ class Progress:
             bar_format="{percentage:3.0f}% |{bar:30}| {elapsed} gone, {remaining} left",
         )
 
+    def say(self, line: str) -> None:
+        self.close()
+        if self.shown:
+            print(line, file=sys.stderr)
+
     def advance(self, passes: int) -> None:
         self.passes_run += passes
         if self._bar is not None:

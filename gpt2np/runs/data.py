@@ -94,6 +94,19 @@ class ResultData:
                 tables={"scores": rows.scores},
             )
 
+    def on_test_prompts(self) -> "ResultData":
+        """A search with only its test prompts and their rows, and with the settings of their audit."""
+        samples = [sample for sample, prompt in enumerate(self.prompts) if prompt["split"] == "test"]
+        return replace(
+            self,
+            info=self.info | {"settings": self.settings | self.settings.get("audit", {}) | {"by": []}},
+            prompts=[self.prompts[sample] for sample in samples],
+            tables={
+                name: ScoreTable(table.labels, {key: each[:, samples] for key, each in table.columns.items()})
+                for name, table in self.tables.items()
+            },
+        )
+
     def edges(self, name: str) -> Edges:
         """In a run of edges, those of a knockout or circuit as its rows name it, such as "set-3"."""
         graph, sets = Graph.of(self.config), self.summary.get("edge_sets", {})

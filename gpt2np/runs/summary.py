@@ -300,6 +300,7 @@ class SplitFigures(CircuitFigures):
     F: float
     top1: int | None
     kl: NotRequired[float]  # from the model, in a search of edges
+    G: NotRequired[float]  # the gap under its point's knockout
 
 
 class CurvePoint(TypedDict):
@@ -308,6 +309,7 @@ class CurvePoint(TypedDict):
     size: int
     dev: SplitFigures
     test: SplitFigures
+    knockout: NotRequired[str]  # in a search for a complete circuit: the worst that was met on dev
 
 
 class SizePoint(SplitFigures):
@@ -327,10 +329,23 @@ class SearchEnd(TypedDict):
 
 
 class Worth(TypedDict):
-    """A search's circuit among EAP-IG's, on the test prompts."""
+    """A search's circuit among the sizes of its baseline, by paired intervals on the test prompts."""
 
-    beats: int | None  # the largest size tried below that one
-    matched_by: int | None  # the smallest size at which EAP-IG does as well
+    beats: int | None  # the largest size tried below the next
+    matched_by: int | None  # the smallest size that the circuit is not shown to beat
+    beaten_by: NotRequired[int | None]  # the smallest size that is shown to beat the circuit
+
+
+class Use(TypedDict):
+    """What a member of a complete circuit is for. Effects are on the circuit's mean score, on test."""
+
+    member: str
+    knockout: str
+    both: str  # that knockout, with the member
+    alone: float
+    effect: float  # after the knockout
+    interval: Interval | None
+    needed: bool  # by the audit's threshold for minimality
 
 
 class Published(TypedDict):
@@ -382,6 +397,8 @@ class Figures(TypedDict, total=False):
     direct: Direct
     search: SearchEnd
     curve: list[CurvePoint]
+    gaps: Completeness  # of a search's circuit, on its test prompts
+    uses: list[Use]
     worth: dict[str, Worth]  # by R and by kl
     CPR: float | None
     CMD: float | None

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gpt2np.runs.data import ResultData
-from gpt2np.searches.curve_points import Figure, Split, median_figure
-from gpt2np.searches.edge_text import figures_shown
-from gpt2np.searches.text import own_words
+from gpt2np.runs.verdict import circuit_members
+from gpt2np.searches.tested import as_audit
+from gpt2np.searches.text import Figure, Split, baseline_names, baseline_note, errors_shown, median_figure
 from gpt2np.show.report.builders import Chart, ChartSection, Guide, Point, scatter
 from gpt2np.show.report.circuit import circuit_sections
 from gpt2np.show.report.faithfulness import group_sections, prompts_sections
@@ -16,6 +16,7 @@ FIGURE_WORDS = {  # for the title, and for the axis
     "kl": ("KL from the model", "mean KL divergence"),
     "top1": ("Prompts answered top-1", "prompts"),
 }
+WIDE_RANGE = 150  # members. Larger sizes are drawn on a log scale
 TICK_RATIO = 1.5  # labels of sizes closer than this would overlap
 
 
@@ -31,41 +32,56 @@ def _curve(result: ResultData, split: Split, shown: Figure) -> Chart:
     curve = result.summary["curve"]
     points = [
         Point(name, size, median_figure(result, method, size, split, shown))
-        for method, name in ({"search": "search"} | own_words(result).baseline_names(result)).items()
+        for method, name in ({"search": "search"} | baseline_names(result)).items()
         for size in sorted({point["size"] for point in curve if point["method"] == method})
     ]
     what, axis = FIGURE_WORDS[shown]
     title = f"{what} against the circuit's size, {SPLIT_WORDS[split]}"
     sizes = sorted({point["size"] for point in curve})
-    if "edges" in result.summary:  # sizes double, and a baseline is read where it crosses the circuit's level
-        level = median_figure(result, "search", result.summary["edges"]["count"], split, shown) or 0
+    if (
+        sizes[0] and sizes[-1] > WIDE_RANGE
+    ):  # sizes double, and a baseline is read where it crosses the circuit's level
+        level = median_figure(result, "search", circuit_members(result), split, shown) or 0
         found = Guide("the circuit found", [sizes[0], sizes[-1]], [level, level])
-        chart = scatter(title, "edges (log scale)", axis, points, guides=[found], joined=True)
+        chart = scatter(title, "members (log scale)", axis, points, guides=[found], joined=True)
         chart.figure.update_xaxes(type="log", tickvals=_ticks(sizes), tickformat=",d")
     else:
-        chart = scatter(title, "nodes in the circuit", axis, points, joined=True)
+        chart = scatter(title, "members of the circuit", axis, points, joined=True)
         chart.figure.update_xaxes(dtick=1 if sizes[-1] <= 12 else None)
     highest = max(point[side][shown] or 0 for point in curve for side in ("dev", "test"))
     chart.figure.update_yaxes(range=[0, 1.05 * highest or 1])
     return chart
 
 
+def _gaps(result: ResultData) -> Chart:
+    curve = [point for point in result.summary["curve"] if "knockout" in point]
+    splits: tuple[Split, ...] = ("dev", "test")
+    points = [Point(split, point["size"], point[split]["G"]) for split in splits for point in curve]
+    limit = result.summary["verdict"][-1]["threshold"] or 0
+    allowed = Guide("the limit on test", [curve[0]["size"], curve[-1]["size"]], [limit, limit])
+    title = "The widest gap that the search met, against the circuit's size"
+    chart = scatter(title, "members of the circuit", "gap (G)", points, guides=[allowed], joined=True)
+    chart.figure.update_yaxes(rangemode="tozero")
+    return chart
+
+
 def curve_sections(result: ResultData) -> Iterator[ChartSection]:
     charts = {"curve, dev": _curve(result, "dev", "R"), "curve, test": _curve(result, "test", "R")}
-    if "edges" in result.summary:
-        if "kl" in figures_shown(result):
-            charts["curve, KL"] = _curve(result, "test", "kl")
-        if result.summary["ends"]["full"]["top1"] is not None:
-            charts["curve, top-1"] = _curve(result, "test", "top1")
+    if "gaps" in result.summary:
+        charts["curve, gap"] = _gaps(result)
+    if "kl" in errors_shown(result):
+        charts["curve, KL"] = _curve(result, "test", "kl")
+    if result.summary["curve"][0]["test"]["top1"] is not None:
+        charts["curve, top-1"] = _curve(result, "test", "top1")
     caption = (
         "An error is the distance between the circuit's score and the model's, so lower is more faithful. "
-        f"{own_words(result).baseline_note(result)}"
+        f"{baseline_note(result)}"
     )
     yield ChartSection("Size against faithfulness", caption, charts, "curve")
 
 
 def chart_sections(result: ResultData) -> Iterator[ChartSection]:
-    yield from circuit_sections(result)
+    yield from circuit_sections(as_audit(result) if "verdict" in result.summary else result)
     yield from curve_sections(result)
     yield from group_sections(result)
     yield from prompts_sections(result)

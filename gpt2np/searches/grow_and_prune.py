@@ -1,4 +1,4 @@
-"""Growing and pruning a circuit. Every step is judged by R, from real patched runs on the dev prompts."""
+"""Growing and pruning a circuit to a size. Every step is judged by R, from real patched runs on the dev prompts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,10 +20,10 @@ SHORTLIST, STEPS_PER_SCAN = 16, 4
 @dataclass(frozen=True)
 class Walk:
     circuits: list[Nodes]  # every step, from the first to the last
-    stop: str  # "size", "target", "limit", "short", "no gain" or "no signal"
+    stop: str  # "size", "no gain" or "no signal"
 
 
-def grow(judge: Judge, start: Nodes, ranked: Nodes, size: int, target: float | None, R_empty: float) -> Walk:
+def grow(judge: Judge, start: Nodes, ranked: Nodes, size: int, R_empty: float) -> Walk:
     """Add the node that lowers R most. Between scans of all candidates, only the best few are tried again.
 
     Nodes that cancel each other help only together, so one at a time would never take them. Each step
@@ -32,12 +32,12 @@ def grow(judge: Judge, start: Nodes, ranked: Nodes, size: int, target: float | N
     circuits, R = [start], judge([start])[0]
     shortlist: list = []
     age = 0
-    while target is None or target * R_empty < R:
+    while True:
         circuit = circuits[-1]
         scanning = not shortlist or age >= STEPS_PER_SCAN
         candidates = [node for node in ranked if node not in circuit] if scanning else shortlist
         if len(circuit) >= size or not candidates:
-            return Walk(circuits, "size" if target is None else "limit")
+            return Walk(circuits, "size")
         options = [(*circuit, node) for node in candidates]
         if not set(circuit) < set(strongest := ranked[: len(circuit) + 1]):
             options.append(strongest)
@@ -53,10 +53,9 @@ def grow(judge: Judge, start: Nodes, ranked: Nodes, size: int, target: float | N
         jumped = best == len(candidates)
         shortlist = [] if jumped else [candidates[i] for i in others[:SHORTLIST] if i < len(candidates)]
         R, age = scores[best], 1 if scanning else age + 1
-    return Walk(circuits, "target")
 
 
-def prune(judge: Judge, start: Nodes, size: int, target: float | None, R_empty: float) -> Walk:
+def prune(judge: Judge, start: Nodes, size: int, R_empty: float) -> Walk:
     """Drop the nodes whose loss raises R least: many at once while that is cheap, else a tenth."""
     circuits, R = [start], judge([start])[0]
     while len(circuit := circuits[-1]) > size:
@@ -68,14 +67,11 @@ def prune(judge: Judge, start: Nodes, size: int, target: float | None, R_empty: 
         )
         options = [tuple(node for node in circuit if node not in weakest[:count]) for count in counts]
         scores = judge(options)
-        allowed = [i for i, score in enumerate(scores) if target is None or score <= target * R_empty]
         chosen = [
             i
-            for i in allowed
-            if scores[i] - R <= CHEAP_LOSS * R_empty or counts[i] <= max(1, len(circuit) // 10)
+            for i, count in enumerate(counts)
+            if scores[i] - R <= CHEAP_LOSS * R_empty or count <= max(1, len(circuit) // 10)
         ]
-        if not chosen:
-            return Walk(circuits, "target" if target is None or target * R_empty >= R else "short")
         circuits.append(options[chosen[-1]])
         R = scores[chosen[-1]]
-    return Walk(circuits, "size" if target is None else "target")
+    return Walk(circuits, "size")
