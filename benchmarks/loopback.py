@@ -34,11 +34,11 @@ class Loopback:
         while self.scheduler.poll() is None:
             try:
                 return json.loads(self.file.read_bytes())["address"]
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 time.sleep(0.05)
         raise RuntimeError(f"the scheduler did not start; see its log in {self.folder}")
 
-    def __enter__(self) -> "Loopback":
+    def __enter__(self) -> Loopback:
         return self
 
     def __exit__(self, *_: object) -> None:

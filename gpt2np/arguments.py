@@ -65,14 +65,14 @@ def real_array(given: object, name: str) -> np.ndarray:
     """A copy in float64, of numbers that float32 can hold."""
     try:
         array = np.asarray(given).astype(np.float64, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} must be an array of real numbers, not {describe(given)}") from None
     if not (np.abs(array) <= np.finfo(np.float32).max).all():
         raise InputError(f"{name} holds a number that is not finite in float32")
     return array
 
 
-def of_kind(given: object, kind: type[Kind], wanted: str) -> Kind:
+def of_kind[Kind](given: object, kind: type[Kind], wanted: str) -> Kind:
     if not isinstance(given, kind):
         raise InputError(f"give {wanted}, not {describe(given)}")
     return given

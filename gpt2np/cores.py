@@ -10,6 +10,8 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+lazy from gpt2np.arguments import whole_number  # which imports NumPy, and that must wait for `prepare_blas`
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -53,8 +55,6 @@ def usable_cores() -> int:
 def thread_count(threads: int | None) -> int:
     if threads is None:
         return min(usable_cores(), MAX_DEFAULT_THREADS)
-    from gpt2np.arguments import whole_number  # which imports NumPy, and that must wait for `prepare_blas`
-
     return whole_number(threads, "threads", 1, MAX_THREADS)
 
 
@@ -86,7 +86,9 @@ def _start_worker(abandoned: threading.Event, blas_threads: int) -> None:
     blas().limit(limits=blas_threads)  # under MKL or OpenMP, a limit binds only the thread that set it
 
 
-def map_over_cores(work: Callable[[Item], Outcome], items: Sequence[Item], threads: int) -> Iterator[Outcome]:
+def map_over_cores[Item, Outcome](
+    work: Callable[[Item], Outcome], items: Sequence[Item], threads: int
+) -> Iterator[Outcome]:
     """`map`, one item per thread. Threads that no item occupies go to the matrix multiply."""
     workers = max(1, min(threads, len(items), MAX_BLAS_CALLERS))
     with blas().limit(limits=threads // workers):

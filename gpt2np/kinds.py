@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from gpt2np.check.derivation import Rows
 from gpt2np.errors import InputError
 from gpt2np.runs.data import Record, ResultData
 from gpt2np.show.common import Findings
-
-if TYPE_CHECKING:
-    from gpt2np.show.report.builders import ChartSection
+lazy from gpt2np.show.report.builders import ChartSection
 
 
 class Charts(Protocol):
-    def chart_sections(self, result: ResultData) -> Iterable["ChartSection"]: ...
+    def chart_sections(self, result: ResultData) -> Iterable[ChartSection]: ...
 
 
 class Derivation(Protocol):

@@ -182,7 +182,7 @@ def span(prompt: Prompt, position: Position | None, length: int, following: int)
 class Patching:
     """One pass over one text. `following` is the start of an answer of several tokens, if one is scored."""
 
-    def __init__(self, reference: "Reference", what: Pass, following: Tokens) -> None:
+    def __init__(self, reference: Reference, what: Pass, following: Tokens) -> None:
         self.dense, self.prompt, self.what = reference.dense, reference.prompt, what
         self.following = following
         self.tokens = tuple(self.prompt["corrupt_ids" if what.corrupt else "token_ids"]) + following
@@ -328,7 +328,9 @@ class Reference:
                 if side == "answer":
                     row["logprob"] = np.logaddexp.reduce(each)
         if "top1_answer" in also:  # it is 1 where this lead is above zero
-            row["lead"] = max(min(map(lead, logits_after(each[:-1]), each)) for each in sides["answer"])
+            row["lead"] = max(
+                min(map(lead, logits_after(each[:-1]), each, strict=True)) for each in sides["answer"]
+            )
         if "kl" in also:
             row["kl"] = np.exp(self.unedited) @ (self.unedited - log_p)
         if "loss" in also:

@@ -15,6 +15,9 @@ from gpt2np.show import report
 from gpt2np.show.common import all_sections
 from gpt2np.show.frame import Frame
 from gpt2np.show.layout import as_html, as_text, brief
+lazy from gpt2np.show.report.circuit import shown_circuits
+lazy from gpt2np.show.report.drawing import write_drawing
+lazy from gpt2np.show.report.page import render
 
 
 class ReportWarning(UserWarning):
@@ -113,8 +116,6 @@ def blaming_damage(folder: object) -> Iterator[None]:
 def write_report(run: Result | str | os.PathLike[str], folder: str | os.PathLike[str] | None = None) -> Path:
     """Write report.html from a result or a run folder, by default into that folder."""
     report.require_extra()
-    from gpt2np.show.report.page import render
-
     result = run if isinstance(run, Result) else open_run(run)
     if (folder := folder or result.folder) is None:
         raise InputError("this result has no folder yet; call its save method, which writes the report too")
@@ -131,9 +132,6 @@ def write_figures(run: Result | str | os.PathLike[str], folder: str | os.PathLik
     """
     if not (report.available() and report.has_graphviz()):
         raise InputError(f"figures need the report extra, with Graphviz: {report.HOW_TO_INSTALL}")
-    from gpt2np.show.report.circuit import shown_circuits
-    from gpt2np.show.report.drawing import write_drawing
-
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
         raise InputError("name the folder to write the figures in")
     result = run if isinstance(run, Result) else open_run(run)

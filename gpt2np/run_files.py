@@ -19,7 +19,7 @@ def run_info(folder: Path) -> dict[str, Any] | None:
         return None
     try:
         info = json.loads((folder / INFO).read_bytes())
-    except (OSError, ValueError, RecursionError):
+    except OSError, ValueError, RecursionError:
         info = None
     if isinstance(info, dict) and {"format", "kind", "status"} <= info.keys():
         return info

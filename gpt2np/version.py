@@ -4,7 +4,7 @@ import functools
 import hashlib
 from pathlib import Path
 
-import gpt2np
+VERSION = "0.3.0"
 
 
 @functools.cache
@@ -13,4 +13,4 @@ def exact_version() -> str:
     digest, package = hashlib.sha256(), Path(__file__).parent
     for path in sorted(package.rglob("*.py"), key=Path.as_posix):
         digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
-    return f"{gpt2np.__version__}+{digest.hexdigest()[:12]}"
+    return f"{VERSION}+{digest.hexdigest()[:12]}"

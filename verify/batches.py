@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Batch:
     """Equally long prompts, with the same tokens after END in them and in their donors."""
 
-    def __init__(self, replay: "Replay", samples: list[int], suffix: Suffix) -> None:
+    def __init__(self, replay: Replay, samples: list[int], suffix: Suffix) -> None:
         self.replay, self.hooked, self.samples, self.suffix = replay, replay.hooked, samples, suffix
         self.prompts = [continued(replay.prompts[sample], suffix) for sample in samples]
         self.keep = 0 if replay.settings["metric"] == "loss" else len(suffix) + 1

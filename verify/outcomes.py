@@ -27,7 +27,7 @@ class Comparison(NamedTuple):
         pairs = zip(others, self.theirs, self.units or [1] * len(self.theirs), strict=True)
         return float(np.max([largest_gap([other], [theirs]) / unit for other, theirs, unit in pairs]))
 
-    def judged(self, in_float32: "Comparison | None" = None) -> tuple[str, bool]:
+    def judged(self, in_float32: Comparison | None = None) -> tuple[str, bool]:
         gap, allowed = self.gap(self.ours), TOLERANCE
         line = f"{self.name}{' must be caught' * self.is_a_fault}: largest difference {gap:.1e}"
         if in_float32:

@@ -45,7 +45,7 @@ class Replayed:
     def note(self, what: str, difference: float | np.ndarray) -> None:
         self.differences.setdefault(what, []).append(np.ravel(difference))
 
-    def allow_for(self, single: "Replayed") -> None:
+    def allow_for(self, single: Replayed) -> None:
         """Take in the same replay in float32."""
         for what, found in self.differences.items():
             self.in_float32[what] = float(
@@ -110,7 +110,7 @@ def recorded_model(folder: Path, given: str | None) -> tuple[str, str | None]:
     return name, revision
 
 
-def replay_folder(folder: Path, model: str | None, sample: int | None, seed: int) -> "Replay":
+def replay_folder(folder: Path, model: str | None, sample: int | None, seed: int) -> Replay:
     """GPT-2's family is replayed in float32, and the others in float64, since Pythia magnifies rounding."""
     location = recorded_model(folder, model)
     if AutoConfig.from_pretrained(location[0], revision=location[1]).model_type == "gpt2":

@@ -61,7 +61,7 @@ class Subject:
             )
         return of_gpt2
 
-    def judged(self, check: Callable[["Subject", Hooked], Outcomes]) -> Iterator[tuple[str, bool]]:
+    def judged(self, check: Callable[[Subject, Hooked], Outcomes]) -> Iterator[tuple[str, bool]]:
         """Where a difference from float64 is large, the check runs again to find float32's own."""
         again = functools.cache(lambda: list(check(self, self.single)))
         for number, found in enumerate(list(check(self, self.hooked))):

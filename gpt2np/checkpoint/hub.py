@@ -13,6 +13,7 @@ from gpt2np.checkpoint.config import read_config
 from gpt2np.checkpoint.files import OFFLINE_ADVICE, Checkpoint
 from gpt2np.checkpoint.token_settings import SETTINGS_FILES, TOKENIZER_CONFIG, without_idle_settings
 from gpt2np.errors import InputError
+lazy from gpt2np.checkpoint.download import download
 
 ALIASES = {"distilgpt2": "distilbert/distilgpt2"} | {
     name: f"openai-community/{name}" for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")
@@ -64,8 +65,6 @@ class _Repo:
         """The file's place in the cache, or None if the repository has no such file."""
         path = cached = self.cached(file)
         if not cached:
-            from gpt2np.checkpoint.download import download
-
             path = download(self.name, file, self.revision)
         if path is None:
             return None

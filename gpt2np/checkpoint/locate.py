@@ -12,6 +12,7 @@ from gpt2np.checkpoint.files import Checkpoint, Identity
 from gpt2np.checkpoint.token_settings import SETTINGS_FILES, without_idle_settings
 from gpt2np.errors import InputError
 from gpt2np.folders import claim_folder, require_free
+lazy from gpt2np.checkpoint.hub import from_hub
 
 MODEL_VARIABLE = "GPT2NP_MODEL"
 REMEDY = "Copy the folder again, or export it again."
@@ -30,8 +31,6 @@ def locate(model: str | os.PathLike[str] | None = None, weights: bool = True) ->
     looks_local = reference.startswith((".", "~", "/")) or ("/" in reference and os.path.isdir(folder.parent))
     if isinstance(model, os.PathLike) or (looks_local and reference != files.PINNED_NAME):
         raise InputError(f"there is no model folder {reference}")
-    from gpt2np.checkpoint.hub import from_hub
-
     return from_hub(reference, weights)
 
 

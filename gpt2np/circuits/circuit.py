@@ -30,7 +30,7 @@ class Circuit:
         object.__setattr__(self, "class_of", in_order)
 
     @classmethod
-    def of(cls, nodes: Iterable[Node], made: Made) -> "Circuit":
+    def of(cls, nodes: Iterable[Node], made: Made) -> Circuit:
         """With no classes."""
         return cls({node: str(node) for node in nodes}, made)
 

@@ -28,7 +28,7 @@ class Graph:
     parallel: bool = False  # a layer's heads have no edge to its own MLP
 
     @classmethod
-    def of(cls, config: Config) -> "Graph":
+    def of(cls, config: Config) -> Graph:
         return cls(config.n_layer, config.n_head, config.parallel)
 
     def __str__(self) -> str:
@@ -178,16 +178,16 @@ class Edges:
             self.indices[position] = _frozen(flat)
 
     @classmethod
-    def from_mask(cls, graph: Graph, mask: np.ndarray, position: Position | None = None) -> "Edges":
+    def from_mask(cls, graph: Graph, mask: np.ndarray, position: Position | None = None) -> Edges:
         """From bool [sender, receiver]. Pairs that are no edge are left out."""
         return cls(graph, {position: np.flatnonzero(mask & graph.valid)})
 
     @classmethod
-    def every(cls, graph: Graph, position: Position | None = None) -> "Edges":
+    def every(cls, graph: Graph, position: Position | None = None) -> Edges:
         return cls.from_mask(graph, graph.valid, position)
 
     @classmethod
-    def of(cls, graph: Graph, edges: Iterable[Edge]) -> "Edges":
+    def of(cls, graph: Graph, edges: Iterable[Edge]) -> Edges:
         indices: dict[Position | None, list[int]] = {}
         for sender, receiver, position in edges:
             indices.setdefault(position, []).append(sender * graph.n_receivers + receiver)
@@ -212,12 +212,12 @@ class Edges:
             mask.ravel()[flat] = True
         return mask
 
-    def where(self, mask: np.ndarray) -> "Edges":
+    def where(self, mask: np.ndarray) -> Edges:
         """Those that a bool [sender, receiver] holds, at their own positions."""
         wanted = np.broadcast_to(mask, self.graph.valid.shape).ravel()
         return Edges(self.graph, {position: flat[wanted[flat]] for position, flat in self.indices.items()})
 
-    def take(self, places: ArrayLike) -> "Edges":
+    def take(self, places: ArrayLike) -> Edges:
         """Those at these places in the order of iteration."""
         wanted = np.zeros(len(self), bool)
         wanted[np.asarray(places, dtype=int)] = True
@@ -227,7 +227,7 @@ class Edges:
             start += len(flat)
         return Edges(self.graph, taken)
 
-    def connected(self) -> "Edges":
+    def connected(self) -> Edges:
         """Those on some path from EMB to LOGITS, whatever their positions."""
         graph, mask = self.graph, self.anywhere()
         return self.where(graph.fed(mask)[:, None] & np.append(graph.heard(mask), True)[graph.owner])
@@ -260,24 +260,24 @@ class Edges:
     def __len__(self) -> int:
         return sum(len(flat) for flat in self.indices.values())
 
-    def __or__(self, other: "Edges") -> "Edges":
+    def __or__(self, other: Edges) -> Edges:
         self._require_same_graph(other)
         both = dict(self.indices)
         for position, flat in other.indices.items():
             both[position] = np.concatenate([both[position], flat]) if position in both else flat
         return Edges(self.graph, both)
 
-    def __sub__(self, other: "Edges") -> "Edges":
+    def __sub__(self, other: Edges) -> Edges:
         self._require_same_graph(other)
         left = dict(self.indices)
         for position in left.keys() & other.indices.keys():
             left[position] = np.setdiff1d(left[position], other.indices[position], assume_unique=True)
         return Edges(self.graph, left)
 
-    def __and__(self, other: "Edges") -> "Edges":
+    def __and__(self, other: Edges) -> Edges:
         return self - (self - other)
 
-    def _require_same_graph(self, other: "Edges") -> None:
+    def _require_same_graph(self, other: Edges) -> None:
         if other.graph != self.graph:
             raise ValueError(f"edges of {self.graph} cannot be combined with those of {other.graph}")
 

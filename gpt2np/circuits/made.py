@@ -27,7 +27,7 @@ class ModelName:
             raise InputError(f"a model's hash has 16 hexadecimal digits, unlike {quote(self.hash)}")
 
     @classmethod
-    def of(cls, identity: Identity) -> "ModelName":
+    def of(cls, identity: Identity) -> ModelName:
         return cls(identity.name, fingerprint(identity.sha256))
 
     def is_model(self, identity: Identity) -> bool:
@@ -59,7 +59,7 @@ class Made:
         if not isinstance(self.bos, bool | None):
             raise InputError(f"bos must be true or false, not the value {quote(str(self.bos))}")
 
-    def filled_from(self, other: "Made") -> "Made":
+    def filled_from(self, other: Made) -> Made:
         """With the other's facts where this one's are unknown."""
         return replace(other, **{fact: value for fact, value in vars(self).items() if value is not None})
 
@@ -69,7 +69,7 @@ class Made:
         return [(fact, str(value)) for fact, value in values.items() if value is not None]
 
     @classmethod
-    def from_lines(cls, words_of_fact: Mapping[str, list[str]]) -> "Made":
+    def from_lines(cls, words_of_fact: Mapping[str, list[str]]) -> Made:
         scope, replacement, model, bos = (words_of_fact.get(fact, []) for fact in FACTS)
         values: dict[str, Any] = {"scope": ",".join(scope) or None}
         values["replace"] = " ".join(replacement).lower() or None
@@ -84,7 +84,7 @@ class Made:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, entry: object) -> "Made":
+    def from_json(cls, entry: object) -> Made:
         if not isinstance(entry, dict):
             raise InputError("it must be an object")
         if unknown := entry.keys() - set(FACTS):

@@ -73,7 +73,7 @@ class Ranking:
     def by_edge(self) -> dict[Edge, float]:
         return dict(zip(self.edges, self.scores.tolist(), strict=True))
 
-    def filled(self, scope: Edges) -> "Ranking":
+    def filled(self, scope: Edges) -> Ranking:
         """With a score of zero for each edge of the scope that has none, as EAP-IG reads such a file."""
         if self.edges == scope:
             return self

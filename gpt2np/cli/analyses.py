@@ -25,6 +25,8 @@ from gpt2np.cli.shell import (
 )
 from gpt2np.errors import InputError, for_shell, quote
 from gpt2np.folders import can_resume, require_free
+lazy from gpt2np.result import ReportWarning, no_report
+lazy from gpt2np.show import report
 
 unit_option = click.option(
     "--unit",
@@ -41,7 +43,7 @@ def _folder(kind: str, out: str | None) -> str:
     return out
 
 
-def _load(model: str | None, model_hash: str | None, threads: int | None) -> "gpt2np.Model":
+def _load(model: str | None, model_hash: str | None, threads: int | None) -> gpt2np.Model:
     if model_hash is None:
         return gpt2np.load(model, threads)
     # A hub model is recorded with its revision. A folder's name must not be looked up on the hub.
@@ -69,11 +71,8 @@ def _advise_resuming(error: BaseException, folder: str, cluster: str | None) -> 
         error.__notes__ = [f"The finished work is saved. To continue: {for_shell(*words)}"]
 
 
-def _run(analysis: Callable[..., "gpt2np.Result"], *given: Any, **options: Any) -> None:
+def _run(analysis: Callable[..., gpt2np.Result], *given: Any, **options: Any) -> None:
     """Show the results, and only then say what became of the report."""
-    from gpt2np.result import ReportWarning, no_report
-    from gpt2np.show import report
-
     try:
         with warnings.catch_warnings(action="ignore", category=ReportWarning):
             result = analysis(*given, progress=True, **options)

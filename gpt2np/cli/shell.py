@@ -12,10 +12,11 @@ from typing import Any
 
 import click
 
-from gpt2np import __version__
 from gpt2np.cores import MAX_DEFAULT_THREADS, prepare_blas
 from gpt2np.errors import InputError
 from gpt2np.show.layout import printable
+from gpt2np.version import VERSION
+lazy from gpt2np.prompts import tasks
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -75,7 +76,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
-@click.version_option(__version__)
+@click.version_option(VERSION)
 def main() -> None:
     """Test circuit claims about GPT-2, on a CPU.
 
@@ -198,6 +199,4 @@ def refuse_seed(seed: int, because: str) -> None:
 def prompt_source(
     prompts: str | None, task: str | None, samples: int | None, seed: int, tokenizer: Any
 ) -> Any:
-    from gpt2np.prompts import tasks
-
     return prompts if task is None else tasks.task(task, tokenizer, 100 if samples is None else samples, seed)

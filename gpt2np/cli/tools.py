@@ -1,6 +1,6 @@
 """The commands that look at prompts, run folders, weights and this machine."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -18,9 +18,12 @@ from gpt2np.cli.shell import (
     threads_option,
 )
 from gpt2np.show.layout import Section, Table, as_text
-
-if TYPE_CHECKING:
-    from gpt2np.check import Replay
+lazy from gpt2np.check import CANNOT_PROVE, Replay
+lazy from gpt2np.prompts.reading import read_with_references
+lazy from gpt2np.result import blaming_damage
+lazy from gpt2np.running.carried import require_no_bos
+lazy from gpt2np.show.common import plural
+lazy from gpt2np.show.preview import preview
 
 PROMPTS_SHOWN = 5
 FAULTS_SHOWN = 30
@@ -46,10 +49,6 @@ def prompts(
     **reading: Any,
 ) -> None:
     """Show tokens, positions and pools, and list every bad row. Needs no weights."""
-    from gpt2np.prompts.reading import read_with_references
-    from gpt2np.running.carried import require_no_bos
-    from gpt2np.show.preview import preview
-
     require_one_source(prompts, task)
     if task is None:
         refuse_seed(seed, "a file's prompts are not drawn at random")
@@ -72,8 +71,6 @@ def prompts(
 @threads_option
 def check(folder: str, replay: str | None, **options: Any) -> None:
     """Derive a run's figures again from its rows; with --replay, its rows from the model."""
-    from gpt2np.check import CANNOT_PROVE
-
     rows: Any = int(replay) if replay and replay.isdecimal() and len(replay) < 20 else replay
     found = gpt2np.check_run(folder, replay=rows, progress=True, **options)
     if not found:
@@ -87,9 +84,7 @@ def check(folder: str, replay: str | None, **options: Any) -> None:
     say(as_text([Section(title, [_replayed(found.replay) if found.replay else CANNOT_PROVE])]))
 
 
-def _replayed(replay: "Replay") -> str:
-    from gpt2np.show.common import plural
-
+def _replayed(replay: Replay) -> str:
     text = (
         f"The reference computed {plural(replay.rows, 'row')} again from the model, and found every score "
         f"within {replay.largest_error:.1e} of the saved one."
@@ -114,8 +109,6 @@ def report(folder: str, text: bool, figures: str | None) -> None:
     if not text:
         say(f"Report: {gpt2np.write_report(folder)}")
         return
-    from gpt2np.result import blaming_damage
-
     with blaming_damage(folder):
         say(gpt2np.open_run(folder).details())
 

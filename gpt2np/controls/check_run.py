@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gpt2np.arguments import describe, flag, whole_number
 from gpt2np.check import Check, check_folder
@@ -10,16 +10,14 @@ from gpt2np.errors import InputError
 from gpt2np.kinds import derivation_of
 from gpt2np.result import blaming_damage
 from gpt2np.runs.folder import read_folder
-
-if TYPE_CHECKING:
-    from gpt2np.controls.replay import ModelChoice
+lazy from gpt2np.controls.replay import ModelChoice, replay_rows
 
 
 def check_run(
     path: str | os.PathLike[str],
     *,
     replay: int | Literal["all"] | None = None,
-    model: "ModelChoice" = None,
+    model: ModelChoice = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool = False,
@@ -39,8 +37,6 @@ def check_run(
     found = check_folder(path, lambda rows: derivation_of(rows.result.kind).derive(rows))
     if replay is None or not found.rows:  # a folder with no rows could not be read, and its faults say why
         return found
-    from gpt2np.controls.replay import replay_rows
-
     with blaming_damage(path):
         replayed, faults = replay_rows(
             read_folder(path, compare_hashes=False), count, model, seed, threads, progress

@@ -60,7 +60,7 @@ class Controls:
     def members(self) -> list[Control]:
         return [EMPTY, OWN_VALUES, *map(second_route, self.replacements), UNCHANGED]
 
-    def of(self, samples: Sequence[int]) -> "Controls | None":
+    def of(self, samples: Sequence[int]) -> Controls | None:
         """For some of the prompts, numbered among themselves."""
         chosen = frozenset(number for number, sample in enumerate(samples) if sample in self.samples)
         return replace(self, samples=chosen) if chosen else None

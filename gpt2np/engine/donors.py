@@ -25,7 +25,7 @@ class SlotValues(NamedTuple):
     def at(self, slots: np.ndarray) -> np.ndarray:
         return self.values[self.row[slots]]
 
-    def of(self, slots: np.ndarray) -> "SlotValues":
+    def of(self, slots: np.ndarray) -> SlotValues:
         return SlotValues(self.values, self.row[slots])
 
 

@@ -70,7 +70,7 @@ def edge_indices(parts: Nodes | Edges) -> Mapping[Position | None, np.ndarray]:
     return parts.indices if isinstance(parts, Edges) else {}
 
 
-def _source(given: Any, add: ArrayLike | None, project_out: ArrayLike | None) -> "Source":
+def _source(given: Any, add: ArrayLike | None, project_out: ArrayLike | None) -> Source:
     if sum(each is not None for each in (given, add, project_out)) != 1:
         raise InputError("an edit takes one of a source, add= and project_out=; for more, use several edits")
     if add is not None:
@@ -104,7 +104,7 @@ class Edit:
     def __init__(
         self,
         nodes: Parts,
-        source: "Source | ArrayLike | None" = None,
+        source: Source | ArrayLike | None = None,
         spare: Parts = (),
         *,
         add: ArrayLike | None = None,
@@ -125,7 +125,7 @@ class Edit:
         if self.nodes and self.spare and isinstance(self.spare, Edges | _EdgeText) != self.of_edges:
             raise InputError("an edit replaces nodes or edges; it cannot spare the other kind")
 
-    def in_model(self, config: Config) -> "Edit":
+    def in_model(self, config: Config) -> Edit:
         """With any edges that were given as text read for this model."""
         if not isinstance(self.nodes, str) and not isinstance(self.spare, str):
             return self
@@ -193,7 +193,7 @@ class Condition:
         if self.of_edges:
             self._require_one_kind_of_edge_edit()
 
-    def in_model(self, config: Config) -> "Condition":
+    def in_model(self, config: Config) -> Condition:
         return Condition(edit.in_model(config) for edit in self.edits) if self.of_edges else self
 
     def _require_one_kind_of_edge_edit(self) -> None:

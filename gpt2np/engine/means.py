@@ -31,7 +31,7 @@ class Means:
     rows: Sequence[np.ndarray]  # for each prompt, the row of each of its tokens and then of each stem
     origins: Sequence[str]  # for each prompt, a hash of the references
 
-    def of(self, samples: Sequence[int]) -> "Means":
+    def of(self, samples: Sequence[int]) -> Means:
         return Means(self.tables, [self.rows[i] for i in samples], [self.origins[i] for i in samples])
 
     def donor(self, slots: Slots) -> Donor:

@@ -68,7 +68,7 @@ class Steering(_Array):
     how: How
 
     @classmethod
-    def of(cls, how: How, given: ArrayLike) -> "Steering":
+    def of(cls, how: How, given: ArrayLike) -> Steering:
         array = real_array(given, "add" if how == "add" else "an edit's source")
         return cls(array.shape, array.astype(np.float32).tobytes(), how)
 
@@ -111,7 +111,7 @@ class Subspace(_Array):
     """The span of some directions, as an orthonormal basis: [rank, width] or [node, rank, width]."""
 
     @classmethod
-    def within(cls, given: ArrayLike) -> "Subspace":
+    def within(cls, given: ArrayLike) -> Subspace:
         directions = real_array(given, "within")
         if directions.size == 0 or not 1 <= directions.ndim <= 3:
             raise InputError(
@@ -120,7 +120,7 @@ class Subspace(_Array):
         return cls._of(_orthonormal(np.atleast_2d(directions), "within"))
 
     @classmethod
-    def projected_out(cls, given: ArrayLike) -> "Subspace":
+    def projected_out(cls, given: ArrayLike) -> Subspace:
         """From one direction, or from a row for each node."""
         directions = real_array(given, "project_out")
         if directions.size == 0 or not 1 <= directions.ndim <= 2:
@@ -128,7 +128,7 @@ class Subspace(_Array):
         return cls._of(_orthonormal(directions[..., None, :], "project_out"))
 
     @classmethod
-    def _of(cls, basis: np.ndarray) -> "Subspace":
+    def _of(cls, basis: np.ndarray) -> Subspace:
         return cls(basis.shape, basis.astype(np.float32).tobytes())
 
     def __repr__(self) -> str:

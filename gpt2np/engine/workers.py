@@ -38,7 +38,7 @@ class Task(ABC):
 class Workers:
     """This process's threads, or else an executor. With a `store`, a finished task is never done again."""
 
-    def __init__(self, model: GPT2, threads: int | None = None, executor: "Elsewhere | None" = None) -> None:
+    def __init__(self, model: GPT2, threads: int | None = None, executor: Elsewhere | None = None) -> None:
         self.model, self.executor = model, executor
         self.threads = thread_count(model.threads if threads is None else threads)
         self.store: TaskStore | None = None

@@ -35,7 +35,7 @@ class Unencrypted(InputError):
     """A scheduler or a worker would talk in the clear, though the user has set up TLS."""
 
 
-def _within(seconds: float, call: Callable[[], Answer]) -> Answer:
+def _within[Answer](seconds: float, call: Callable[[], Answer]) -> Answer:
     """Dask's own timeouts do not cover a server that takes the connection and then says nothing."""
     answer: Future[Answer] = Future()
 
@@ -82,7 +82,7 @@ def _live_address_in(file: Path, patience: float) -> str:
             if answering != written.get("id", answering):
                 raise InputError("the file is out of date, and another scheduler now has its address")
             return str(written["address"])
-        except (InputError, OSError):
+        except InputError, OSError:
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
@@ -122,7 +122,7 @@ class Cluster(Connection):
     def _ask_scheduler(self, question: Callable[[], Answer]) -> Answer:
         try:
             return _within(self.patience, question)
-        except (OSError, AttributeError, RuntimeError):  # the last two once the client has closed itself
+        except OSError, AttributeError, RuntimeError:  # the last two once the client has closed itself
             raise InputError("the Dask scheduler has stopped answering") from None
 
     def _workers(self) -> list[dict[str, Any]]:

@@ -3,30 +3,27 @@
 import pickle
 import socket
 import threading
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from gpt2np.checkpoint.files import Identity, fingerprint
 from gpt2np.cores import blas
 from gpt2np.errors import InputError
 from gpt2np.version import exact_version
-
-if TYPE_CHECKING:
-    from gpt2np.model.gpt2 import GPT2
+lazy from gpt2np.executors.store import pack
+lazy from gpt2np.model.gpt2 import GPT2
+lazy from gpt2np.model.loading import load_again
 
 # By fingerprint. A caller's own model is here too, for workers that are its threads or were forked from it.
-in_memory: "WeakValueDictionary[str, GPT2]" = WeakValueDictionary()
-_last_loaded: "GPT2 | None" = None
+in_memory: WeakValueDictionary[str, GPT2] = WeakValueDictionary()
+_last_loaded: GPT2 | None = None
 _loading = threading.Lock()
 
 
-def _model(identity: Identity, location: str) -> "GPT2":
+def _model(identity: Identity, location: str) -> GPT2:
     global _last_loaded
     key = fingerprint(identity.sha256)
     with _loading:
         if (model := in_memory.get(key)) is None:
-            from gpt2np.model.loading import load_again
-
             _last_loaded = None  # frees the model of an earlier run
             model = in_memory[key] = _last_loaded = load_again(identity, location, threads=1)
     return model
@@ -34,8 +31,6 @@ def _model(identity: Identity, location: str) -> "GPT2":
 
 def run_task(version: str, pickled: bytes) -> bytes:
     """A task's packed outcome. The task stays pickled until it is known to be from this very gpt2np."""
-    from gpt2np.executors.store import pack
-
     try:
         if version != exact_version():
             raise InputError(f"it has gpt2np {exact_version()}, and the run has {version}. Install the same")

@@ -52,5 +52,5 @@ class TaskStore:
             return None
         try:
             return unpack(name, (self.folder / name).read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None

@@ -5,20 +5,18 @@ import pickle
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
+
+lazy from distributed import Client
 
 from gpt2np.checkpoint.files import fingerprint
 from gpt2np.errors import InputError, quote
 from gpt2np.executors.process import in_memory, run_task
 from gpt2np.version import exact_version
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-    from gpt2np.model.gpt2 import GPT2
+lazy from gpt2np.model.gpt2 import GPT2
 
 # An executor, a Dask client, or the address or the file of a Dask scheduler.
-Elsewhere: TypeAlias = "Executor | Client | str | os.PathLike[str]"
+type Elsewhere = Executor | Client | str | os.PathLike[str]
 UNKNOWN_SLOTS = 32
 TIMEOUT_VARIABLE = "GPT2NP_TASK_TIMEOUT"
 # In seconds. Tasks take seconds, but a worker's first one may download the model.
@@ -35,7 +33,7 @@ def _task_timeout() -> int:
 class Connection:
     """An executor that belongs to the caller."""
 
-    def __init__(self, executor: Executor, model: "GPT2") -> None:
+    def __init__(self, executor: Executor, model: GPT2) -> None:
         self.executor, self.model = executor, model
         self.timeout = _task_timeout()
         # Counted wait by wait and not read from a clock, so that a job that was suspended can go on.

@@ -18,6 +18,7 @@ from gpt2np.prompts.positions import Position, parse_position
 from gpt2np.prompts.prompt import Prompt, require_positions
 from gpt2np.show import report
 from gpt2np.show.frame import Frame
+lazy from gpt2np.show.report.attention import MOST_HEADS, attention
 
 
 def _usual_keys(prompts: Sequence[Prompt]) -> list[str]:
@@ -83,8 +84,6 @@ def attention_chart(
 ) -> Any:
     """A plotly figure of one prompt's attention: in a `layer`, in one `head` of it, or in `heads`."""
     report.require_extra()
-    from gpt2np.show.report.attention import MOST_HEADS, attention
-
     if (heads is None) == (layer is None) or (layer is None and head is not None):
         raise InputError('name a layer and perhaps a head, or else heads="L9H9 L9H6"')
     if heads is None:

@@ -2,20 +2,15 @@
 
 import os
 from dataclasses import fields
-from typing import TYPE_CHECKING
 
 from gpt2np.model.loading import load_gpt2
-
-if TYPE_CHECKING:
-    from gpt2np.explain.model import Model
+lazy from gpt2np.explain.model import Model
 
 
-def load(model: str | os.PathLike[str] | None = None, threads: int | None = None) -> "Model":
+def load(model: str | os.PathLike[str] | None = None, threads: int | None = None) -> Model:
     """Load a hub name (`name@revision` for one revision) or a folder, checking every hash and shape.
 
     The default is the environment variable `GPT2NP_MODEL`, or else the pinned GPT-2.
     """
     gpt2 = load_gpt2(model, threads)
-    from gpt2np.explain.model import Model
-
     return Model(**{field.name: getattr(gpt2, field.name) for field in fields(gpt2)})

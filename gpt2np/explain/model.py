@@ -2,22 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypedDict, Unpack, overload
+from typing import TypedDict, Unpack, overload
 
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.model.sampling import Continuation
 from gpt2np.prompts.encode import Texts
 from gpt2np.prompts.prompt import Prompt
-
-if TYPE_CHECKING:
-    from gpt2np.engine.edits import Condition
+lazy from gpt2np.engine.edits import Condition
+lazy from gpt2np.engine.generation import generate  # a bare forward pass does not pay for it
 
 
 class Generating(TypedDict, total=False):
     seed: int | None  # without one, each token is the likeliest
     temperature: float | None
     top_k: int | None
-    condition: "Condition | None"
+    condition: Condition | None
     references: Sequence[Prompt] | None  # for a mean; by default, the corrupt prompts
     bos: bool | None  # for texts
 
@@ -44,7 +43,5 @@ class Model(GPT2):
         It stops after `tokens`, or at the end-of-text token. Under a `condition`, END stays the prompt's last
         token. A node with no position covers the new tokens too, and so does one at `END..`.
         """
-        from gpt2np.engine.generation import generate  # a bare forward pass does not pay for it
-
         found = generate(self, prompts, tokens, **options)
         return found[0] if isinstance(prompts, str | Prompt | Mapping) else found

@@ -109,7 +109,7 @@ class Head:
                 "distance between the two. Choose one first, as in head.at_distance(1) for the previous token"
             )
 
-    def at_distance(self, distance: int) -> "Head":
+    def at_distance(self, distance: int) -> Head:
         """The head as it scores a key that many tokens before its query.
 
         The rotation is folded into W_Q and b_Q, and the gains of any norms on q and k into their weights.

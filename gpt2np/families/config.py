@@ -26,7 +26,7 @@ class Config:
     gated: bool = False  # a neuron is the product of two projections of the MLP's input
 
     @staticmethod
-    def from_record(record: Mapping[str, Any]) -> "Config":
+    def from_record(record: Mapping[str, Any]) -> Config:
         """From a run's record of its model. Folders of formats 1 and 2 are all of GPT-2's family."""
         heads = record["n_head"]
         known = {"family": "gpt2", "n_kv_head": heads, "d_head": record["d_model"] // heads, **record}

@@ -31,19 +31,19 @@ class Linear(NamedTuple):
         width = self.bias.shape[1]
         return [self.weight[:, block * width : (block + 1) * width] for block in self.heads or ()]
 
-    def of_heads(self, heads: Sequence[int]) -> "Linear":
+    def of_heads(self, heads: Sequence[int]) -> Linear:
         assert self.heads is not None
         return Linear(self.weight, self.bias[list(heads)], tuple(self.heads[head] for head in heads))
 
-    def for_heads(self, n_head: int, d_head: int) -> "Linear":
+    def for_heads(self, n_head: int, d_head: int) -> Linear:
         """With an output of [head, d_head]. If it has too few columns, neighbouring heads share them."""
         by_block = self.bias.reshape(-1, d_head)
         blocks = [head // (n_head // len(by_block)) for head in range(n_head)]
         return Linear(self.weight, read_only(by_block[blocks]), tuple(blocks))
 
-    def thirds(self) -> list["Linear"]:
+    def thirds(self) -> list[Linear]:
         """Of a product that gives q, k and v side by side."""
-        return list(map(Linear, np.split(self.weight, 3, axis=1), np.split(self.bias, 3)))
+        return list(map(Linear, np.split(self.weight, 3, axis=1), np.split(self.bias, 3), strict=True))
 
 
 class Norm(NamedTuple):
@@ -81,7 +81,7 @@ class Layer:
     mlp_gate: Linear | None = None
     parallel: bool = False
 
-    def of_heads(self, heads: list[int]) -> "Layer":
+    def of_heads(self, heads: list[int]) -> Layer:
         """With q, k and v for only these heads."""
         q, k, v = (linear.of_heads(heads) for linear in (self.q, self.k, self.v))
         shared_key = None if self.shared_key is None else self.shared_key[heads]

@@ -1,5 +1,6 @@
 """The one place where a planned pass replaces or steers anything."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -29,7 +30,7 @@ class Assignment:
         """bool [row, unit, 1]"""
         return self.masks[self.mask, :, None]
 
-    def only(self, kept: np.ndarray) -> "Assignment":
+    def only(self, kept: np.ndarray) -> Assignment:
         """For the rows that a bool [row] holds."""
         return replace(self, rows=self.rows[kept], source_rows=self.source_rows[kept], mask=self.mask[kept])
 
@@ -63,4 +64,4 @@ def by_unit(array: np.ndarray, units: int) -> np.ndarray:
     """A site's array as a view [row, unit, width]. With more units than heads, a unit is one number."""
     if array.ndim == 3 and units <= array.shape[1]:
         return array
-    return array.reshape(len(array), units, np.prod(array.shape[1:]) // units)
+    return array.reshape(len(array), units, math.prod(array.shape[1:]) // units)

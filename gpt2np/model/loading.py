@@ -3,7 +3,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpt2np.checkpoint.config import read_config
 from gpt2np.checkpoint.files import CONFIG, Identity
@@ -13,12 +12,10 @@ from gpt2np.checkpoint.tokenizer import Tokenizer
 from gpt2np.cores import thread_count
 from gpt2np.errors import InputError, abridge, quote
 from gpt2np.model.memory import require_room, reuse_freed_arrays
-
-if TYPE_CHECKING:
-    from gpt2np.model.gpt2 import GPT2
+lazy from gpt2np.model.gpt2 import GPT2
 
 
-def load_gpt2(model: str | os.PathLike[str] | None, threads: int | None) -> "GPT2":
+def load_gpt2(model: str | os.PathLike[str] | None, threads: int | None) -> GPT2:
     small = locate(model, weights=False)  # the config is judged before any weights are downloaded
     config = read_config(small.paths[CONFIG])
     require_room(small.name, config.n_weights)
@@ -33,22 +30,23 @@ def load_gpt2(model: str | os.PathLike[str] | None, threads: int | None) -> "GPT
         if thread_count(threads) == 1:
             reading.result()
         tokenizer = Tokenizer(found)
-        from gpt2np.model.gpt2 import GPT2
-
+        model_class = GPT2  # its first use imports numba, while the threads are still reading
         identity = found.identity(tokenizer.sha256 | hashing.result())
         reuse_freed_arrays()
         weights = reading.result()
-        return GPT2(identity, tokenizer.config, weights, tokenizer, threads, found.location, bool(model))
+        return model_class(
+            identity, tokenizer.config, weights, tokenizer, threads, found.location, bool(model)
+        )
 
 
-def require_same(model: "GPT2", identity: Identity) -> None:
+def require_same(model: GPT2, identity: Identity) -> None:
     ours, theirs = model.identity.sha256, identity.sha256
     differing = sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
     if differing:
         raise InputError(f"{model.location} is not the run's model: they differ in {abridge(differing)}")
 
 
-def load_again(identity: Identity, location: str, threads: int | None) -> "GPT2":
+def load_again(identity: Identity, location: str, threads: int | None) -> GPT2:
     """The model that a run was started with, on a machine that may keep it elsewhere."""
     places: list[str | Path | None] = [os.environ.get(MODEL_VARIABLE)]
     if os.path.isabs(location):

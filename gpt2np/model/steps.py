@@ -46,16 +46,16 @@ def op(derivative: Callable | None = None, **traits: Any) -> Callable[[Callable]
 
 
 class Step:
-    def __init__(self, *inputs: "Step") -> None:
+    def __init__(self, *inputs: Step) -> None:
         self.inputs = inputs
         self.order = next(_clock)
         # Weak, so that steps form no cycle, and the tables that they hold are freed with them.
         self.calls: dict[tuple, weakref.ref[Call]] = {}
 
-    def __add__(self, other: "Step") -> "Step":
+    def __add__(self, other: Step) -> Step:
         return _add(self, other)
 
-    def __sub__(self, other: "Step") -> "Step":
+    def __sub__(self, other: Step) -> Step:
         return _subtract(self, other)
 
 

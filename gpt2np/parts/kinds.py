@@ -48,7 +48,7 @@ def read_scope(text: str, members: Members, config: Config) -> AnyScope:
     return members.parse_scope(scope_of(read_circuit(text, config), config).name, config)
 
 
-def with_short_name(scope: SomeScope, files: dict[str, str]) -> SomeScope:
+def with_short_name[SomeScope: AnyScope](scope: SomeScope, files: dict[str, str]) -> SomeScope:
     """A scope's name is in every row, so a long one goes by the name of a file, which joins `files`."""
     kind = _kind_of(scope.parts)
     if len(scope.name) <= kind.longest_scope_name:

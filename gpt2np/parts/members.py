@@ -72,7 +72,7 @@ class Members(ABC):
         """As text that a circuit's file could hold."""
 
     @abstractmethod
-    def outside(self, scope: Any) -> "Members":
+    def outside(self, scope: Any) -> Members:
         """The parts of a scope that the circuit does not hold, not even at one of their positions."""
 
     @abstractmethod

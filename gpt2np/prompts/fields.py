@@ -101,7 +101,7 @@ def list_in_cell(cell: str) -> list[str] | str:
     # Item by item, because Python would join NumPy's ['a' 'b'] into one string.
     try:
         return [_unquoted(item) for item in re.findall(_ITEM, cell)]
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         raise InputError(f"{quote(cell)} is not a valid list") from None
 
 
@@ -123,7 +123,7 @@ def as_ids(value: Any, what: str, nested: bool = False) -> list[Any]:
             )
         try:
             value = json.loads(inside if inside.startswith("[") else f"[{inside}]")
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise InputError(f"its {what} is {quote(given)}, not token ids") from None
     ids: list[Any] = []
     for item in map(plain_value, value if isinstance(value, list | tuple) else [value]):

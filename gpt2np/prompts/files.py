@@ -102,7 +102,7 @@ def _json_rows(text: str, path: Path) -> tuple[Iterator[Row], dict[str, Any]]:
             return _json_lines(text), {}
         try:  # objects of several lines each, one after another, as in Edge Pruning's README
             document = json.loads("[" + re.sub(r"(?m)^\}(?=\s*\{)", "},", text) + "]")
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise InputError(f"{path} is not valid JSON: {error}") from None
     if isinstance(document, dict) and isinstance(document.get("prompts"), list):
         return enumerate(document["prompts"], 1), document

@@ -163,7 +163,7 @@ def _follow(value: Any, path: Sequence[str]) -> Any:
         if isinstance(value, str) and value.startswith(("{", "[")):  # nested data, saved in a table's cell
             try:
                 value = ast.literal_eval(value)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
                 return None
         if isinstance(value, Mapping):
             value = value.get(step)

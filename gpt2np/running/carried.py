@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gpt2np.circuits.made import Made, ModelName
 from gpt2np.errors import InputError, quote
 from gpt2np.prompts.prompt import Prompt
-
-if TYPE_CHECKING:
-    from gpt2np.model.gpt2 import GPT2
+lazy from gpt2np.model.gpt2 import GPT2
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Carried:
         return found
 
 
-def follow(made: Sequence[Made], model: "GPT2", bos: bool | None) -> Carried:
+def follow(made: Sequence[Made], model: GPT2, bos: bool | None) -> Carried:
     """`made` has an entry for each circuit, with the claim's first. `bos` is the flag, or None."""
     if bos not in (None, True, False):
         raise InputError(f"bos must be True, False or None, not {bos!r}")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 # A record lock does not keep out its own process, and is lost when that process closes any handle on the
 # file. So each process lists its locks, by process id (a fork copies the list, but no lock) and real path.
-_held: "weakref.WeakValueDictionary[tuple[int, Path], Lock]" = weakref.WeakValueDictionary()
+_held: weakref.WeakValueDictionary[tuple[int, Path], Lock] = weakref.WeakValueDictionary()
 _taking = threading.Lock()
 
 

@@ -4,23 +4,20 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import gpt2np
 from gpt2np.checkpoint.files import Identity
 from gpt2np.errors import InputError
 from gpt2np.folders import UNFINISHED, can_resume
 from gpt2np.kinds import KINDS
-from gpt2np.model.loading import load_again, require_same
+from gpt2np.model.loading import load_again, load_gpt2, require_same
 from gpt2np.result import Result, add_report, open_run
 from gpt2np.running.spec import WHERE, Call
 from gpt2np.running.unfinished import Unfinished
 from gpt2np.runs.data import Record
 from gpt2np.runs.folder import MALFORMED, require_run_folder
-
-if TYPE_CHECKING:
-    from gpt2np.executors.submitting import Elsewhere
-    from gpt2np.model.gpt2 import GPT2
+lazy from gpt2np.executors.submitting import Elsewhere
+lazy from gpt2np.model.gpt2 import GPT2
 
 FUNCTIONS = {"study": "run_study"} | {kind: kind for kind in KINDS}
 
@@ -72,7 +69,7 @@ def _continue(unfinished: Unfinished, model: Any, metric: Any, options: Record) 
     if model is None:
         model = load_again(identity, location, options["threads"])
     elif isinstance(model, str | os.PathLike):
-        model = gpt2np.load(model, options["threads"])
+        model = load_gpt2(model, options["threads"])
     require_same(model, identity)
     # The run has already chosen this model, and keeps the name by which it knew it.
     model = dataclasses.replace(model, identity=identity, named=True)
@@ -81,11 +78,11 @@ def _continue(unfinished: Unfinished, model: Any, metric: Any, options: Record) 
 
 def resume(
     folder: str | os.PathLike[str],
-    model: "GPT2 | str | os.PathLike[str] | None" = None,
+    model: GPT2 | str | os.PathLike[str] | None = None,
     *,
     metric: Callable[..., float] | None = None,
     threads: int | None = None,
-    executor: "Elsewhere | None" = None,
+    executor: Elsewhere | None = None,
     progress: bool = False,
 ) -> Result:
     """Finish a run that was stopped. One that is already complete is opened.

@@ -49,7 +49,7 @@ class Spec:
     exact_answers: bool = False
     skip_bad_rows: bool = False
     threads: int | None = None
-    executor: "Elsewhere | None" = None  # where the passes are done, in place of this process's threads
+    executor: Elsewhere | None = None  # where the passes are done, in place of this process's threads
     out: str | os.PathLike[str] | None = None  # a run folder to write
     progress: bool = False  # on stderr
 
@@ -61,7 +61,7 @@ class Spec:
             if given is not field.default:
                 object.__setattr__(self, field.name, _checked(given, field.name, field.type))
 
-    def call(self, kind: str, **settled: Any) -> "Call":
+    def call(self, kind: str, **settled: Any) -> Call:
         """`settled` has the arguments that the run has worked out, or has saved in a file of its folder."""
         defaults = {field.name: field.default for field in fields(self) if field.name not in READING + WHERE}
         given = {name: getattr(self, name) for name in ("prompts", *defaults)} | settled
@@ -104,7 +104,7 @@ Arguments = ParamSpec("Arguments")
 KindOfSpec = TypeVar("KindOfSpec", bound=Spec)
 
 
-def takes(
+def takes[**Arguments, KindOfSpec: Spec](
     spec: Callable[Arguments, KindOfSpec],
 ) -> Callable[[Callable[[GPT2, KindOfSpec], Result]], Callable[Concatenate[GPT2, Arguments], Result]]:
     """Turn `run(model, spec)` into a function of the model and the spec's own arguments."""

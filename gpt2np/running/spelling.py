@@ -75,7 +75,7 @@ def _fits(doubt: Doubt, model: GPT2) -> bool:
     return len(doubt.other.encode()) <= room or len(model.tokenizer.encode(doubt.other)) <= room
 
 
-def _sample(items: Sequence[Item], tokens: int) -> list[Item]:
+def _sample[Item](items: Sequence[Item], tokens: int) -> list[Item]:
     """A few, from all over the file. `tokens` is what all the items would cost."""
     count = max(1, min(len(items), MOST_PROMPTS, MOST_TOKENS * len(items) // tokens))
     return [items[index * len(items) // count] for index in range(count)]

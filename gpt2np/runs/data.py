@@ -39,7 +39,7 @@ class ResultData:
     means: dict[str, np.ndarray] = field(default_factory=dict)  # at END, by site: [pool, layer, d_model]
     circuit: str | None = None  # as a circuit file
     extras: dict[str, str] = field(default_factory=dict)  # other text files, such as sweep.csv
-    other_prompts: list["PromptRows"] = field(default_factory=list)  # for each of the summary's `files`
+    other_prompts: list[PromptRows] = field(default_factory=list)  # for each of the summary's `files`
     folder: Path | None = None
 
     @property
@@ -82,7 +82,7 @@ class ResultData:
         replacement = "none" if system == "full" and not knockout else trial["replace"]
         return self.row_values(Label(trial["scope"], replacement, system, knockout))
 
-    def on_other_prompts(self) -> Iterator["ResultData"]:
+    def on_other_prompts(self) -> Iterator[ResultData]:
         """For each further file of prompts, this run with that file's prompts, metric and rows."""
         for file, rows in zip(self.summary.get("files", ()), self.other_prompts, strict=True):
             summary = cast(Summary, {**self.summary, **file})
@@ -94,7 +94,7 @@ class ResultData:
                 tables={"scores": rows.scores},
             )
 
-    def on_test_prompts(self) -> "ResultData":
+    def on_test_prompts(self) -> ResultData:
         """A search with only its test prompts and their rows, and with the settings of their audit."""
         samples = [sample for sample, prompt in enumerate(self.prompts) if prompt["split"] == "test"]
         return replace(

@@ -56,12 +56,12 @@ class Units:
         self.count = len(numbers)
 
     @classmethod
-    def of(cls, prompts: Sequence[Record], unit: str) -> "Units":
+    def of(cls, prompts: Sequence[Record], unit: str) -> Units:
         if unit == PROMPT:
             return cls([(prompt.get("template"), *prompt["token_ids"]) for prompt in prompts])
         return cls([prompt.get(unit) for prompt in prompts])
 
-    def among(self, samples: np.ndarray) -> "Units":
+    def among(self, samples: np.ndarray) -> Units:
         return Units(self.numbers[samples].tolist())
 
     @functools.cached_property

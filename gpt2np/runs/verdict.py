@@ -28,7 +28,7 @@ class Judged(NamedTuple):
     at: str | None = None  # the knockout or the member that it is of
 
 
-def in_trial(records: Iterable[InTrial], trial: TrialHeading) -> list[InTrial]:
+def in_trial[InTrial: TrialHeading](records: Iterable[InTrial], trial: TrialHeading) -> list[InTrial]:
     return [
         each for each in records if (each["scope"], each["replace"]) == (trial["scope"], trial["replace"])
     ]

@@ -1,4 +1,4 @@
-"""Growing and pruning a circuit to a size. Every step is judged by R, from real patched runs on the dev prompts."""
+"""Growing and pruning a circuit to a size. Each step is judged by patching the dev prompts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -11,8 +11,7 @@ import numpy as np
 from gpt2np.circuits.circuit import EdgeCircuit
 from gpt2np.circuits.edge_text import EdgeScope
 from gpt2np.circuits.nodes import Node
-from gpt2np.circuits.reading import CircuitSource, read_circuit
-from gpt2np.circuits.scopes import parse_scope
+from gpt2np.circuits.reading import CircuitSource, parse_scope, read_circuit
 from gpt2np.engine.scorer import Scorer
 from gpt2np.errors import InputError, quote
 from gpt2np.model.gpt2 import GPT2

@@ -102,7 +102,7 @@ class Mending:
         return False
 
     def mend(self, chosen: Subset, largest: int) -> Subset | None:
-        """Add parts until the circuit passes. None if that takes more than `largest`, or too many searches."""
+        """Add parts until the circuit passes. None if that needs over `largest`, or too many searches."""
         while True:
             circuit = self.dev.alive(chosen)
             if max(self._visit(circuit).values()) <= 1:
@@ -143,7 +143,7 @@ class Mending:
         return chosen
 
     def search(self, start: Subset, trusted: Subset, largest: int) -> tuple[Subset, bool]:
-        """The smallest circuit found that passes, or else the one that came closest; and whether it passes."""
+        """The smallest circuit found that passes, or else the closest; and whether it passes."""
         mended = self.mend(start, largest)
         if mended is None:
             return self._closest(), False

@@ -74,11 +74,11 @@ class State(NamedTuple):
     recent: np.ndarray  # [prompt, 3]: the size, R and KL of the last prompts that were run
 
     @classmethod
-    def first(cls, scores: np.ndarray) -> "State":
+    def first(cls, scores: np.ndarray) -> State:
         zeros = np.zeros(len(scores))
         return cls(scores, zeros, zeros, zeros, np.empty((0, 3)))
 
-    def remembering(self, sizes: np.ndarray, errors: np.ndarray) -> "State":
+    def remembering(self, sizes: np.ndarray, errors: np.ndarray) -> State:
         return self._replace(recent=np.vstack([self.recent, np.c_[sizes, errors]])[-RECENT_PROMPTS:])
 
     def usual_errors(self, sizes: np.ndarray) -> np.ndarray:

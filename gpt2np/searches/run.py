@@ -235,7 +235,7 @@ def search(model: GPT2, spec: SearchSpec) -> Result:
     """Find a circuit on the dev prompts, and audit it on the test prompts.
 
     It is the smallest found that should pass as faithful, or with `until="complete"` as complete too; or
-    else it has the `size` given. `result.circuit` is its text. The arguments are the flags of `gpt2np search`.
+    else it has the `size` given. `result.circuit` is its text. The arguments are those of `gpt2np search`.
     """
     job = Job(model, spec)
     method = method_for(job)

@@ -179,7 +179,7 @@ def _why_it_stopped(result: ResultData) -> str:
         "size": "That is the size asked for, or all that there was to try.",
         "target": f"It is the smallest found that {aim}.",
         "limit": f"NO CIRCUIT within the search's budget {aim}, and this one came closest.",
-        "short": f"NOT EVEN THE START {aim}. Leave out --prune to add to it, or give --size to prune it anyway.",
+        "short": f"NOT EVEN THE START {aim}. Leave out --prune to add to it, or give --size.",
         "no gain": f"It stopped because no single node lowers R any further. {TRY_PRUNING}",
         "no signal": f"Growth has no signal: no single node lowers R by even 1%. {TRY_PRUNING}",
     }[search["stop"]]
@@ -224,9 +224,9 @@ def seen_in_dev(result: ResultData) -> str | None:
         return None
     by_column = result.settings["split_by"] == "column"
     return (
-        f"{'The split column does not keep' if by_column else 'The split could not keep'} every prompt on the "
-        f"same side as its corrupt pair: the pairs of {plural(paired, 'test prompt')} cross over, so they are "
-        "not wholly new to the search."
+        f"{'The split column does not keep' if by_column else 'The split could not keep'} every prompt on "
+        f"the same side as its corrupt pair: the pairs of {plural(paired, 'test prompt')} cross over, so "
+        "they are not wholly new to the search."
     )
 
 

@@ -82,7 +82,7 @@ def label(text: str, most: int = 24) -> str:
     return text if len(text) <= most else f"{text[:head]}...{text[head + 3 - most :]}"
 
 
-def overall(records: Iterable[Grouped]) -> list[Grouped]:
+def overall[Grouped: GroupHeading](records: Iterable[Grouped]) -> list[Grouped]:
     return [record for record in records if record["by"] is None]
 
 

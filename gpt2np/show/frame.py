@@ -35,19 +35,19 @@ class Frame(dict[str, Any]):
         self.title = title
 
     @classmethod
-    def of(cls, records: Iterable[Mapping[str, Any]], title: str = "") -> "Frame":
+    def of(cls, records: Iterable[Mapping[str, Any]], title: str = "") -> Frame:
         """A field of a nested record becomes a column such as `intervals.R`."""
         rows = [_flat(record) for record in records]
         names = dict.fromkeys(name for row in rows for name in row)
         return cls({name: [row.get(name) for row in rows] for name in names}, title)
 
-    def top(self, column: str, count: int = 10) -> "Frame":
+    def top(self, column: str, count: int = 10) -> Frame:
         """The rows in which a column is furthest from zero, in that order."""
         if not isinstance(column, str) or column not in self:
             raise InputError(f"there is no column {column!r}; the columns are {', '.join(self)}")
         try:
             sizes = np.abs(np.array(self[column], float))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 f"the column {column!r} does not hold numbers, so cannot rank the rows"
             ) from None

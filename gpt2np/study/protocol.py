@@ -61,7 +61,7 @@ def run_study(
     *,
     smoke: bool = False,
     threads: int | None = None,
-    executor: "Elsewhere | None" = None,
+    executor: Elsewhere | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Result:

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import hf_xet
-import huggingface_hub
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -23,15 +22,15 @@ from tests.checkpoint.test_tokenizers import write
 from tests.tiny import python, write_checkpoint
 
 COMMIT = "a" * 40
-HTTPX = not huggingface_hub.__version__.startswith("0.")  # older clients use requests
+
 FAULTS = {
     "refused": ("Connect", "Check the connection"),
     403: ("HTTP 403", "HF_TOKEN", "HF_ENDPOINT is set"),
     "gated": ("is gated", "Accept its terms"),
     429: ("HTTP 429", "wait a few minutes"),
     500: ("HTTP 500", "Try again later"),
-    "cut": ("RemoteProtocolError" if HTTPX else "IncompleteRead", "try again"),
-    "cut late": ("cut the file short" if HTTPX else "IncompleteRead", "try again"),
+    "cut": ("RemoteProtocolError", "try again"),
+    "cut late": ("cut the file short", "try again"),
     "stalled": ("timed out", "try again"),
     "wrong bytes": ("is damaged", "discarded"),
     "pickled": ("has no model.safetensors", "@refs/pr/N", "pickle"),

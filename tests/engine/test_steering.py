@@ -29,7 +29,7 @@ def test_a_knockout_leaves_the_other_weights_as_they_were(tiny, prompts):
     found = Scorer(tiny, prompts).score([Condition(Edit("L1H2.pattern.IO@END", "zero"))]).values[0]
     run = tiny.start(prompts, at="END", open="pattern")
     run.pattern(1)[np.arange(len(prompts)), 2, run.keys("IO")] = 0
-    assert_allclose(found, list(map(logit_diff, run.logits(), prompts)), atol=1e-5)
+    assert_allclose(found, list(map(logit_diff, run.logits(), prompts, strict=True)), atol=1e-5)
 
 
 @pytest.mark.parametrize("replacement", ["mean", "resample"])

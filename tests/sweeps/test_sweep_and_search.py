@@ -49,7 +49,9 @@ def test_direct_parts_add_up_to_the_logit_difference(gpt2):
     parts = gpt2np.direct_attribution(gpt2, prompts)
     assert len(parts.labels) == 144 + 12 + 12 + 2
     assert_allclose(
-        parts["logit_diff"].sum(axis=0), list(map(logit_diff, gpt2.logits(prompts), prompts)), atol=1e-3
+        parts["logit_diff"].sum(axis=0),
+        list(map(logit_diff, gpt2.logits(prompts), prompts, strict=True)),
+        atol=1e-3,
     )
     assert str(parts.labels[parts["logit_diff"].mean(axis=1).argmax()]) == "L9H9"
 

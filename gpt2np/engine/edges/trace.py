@@ -81,7 +81,7 @@ class EdgeDonors:
             for place, x in inputs.items()
         }
 
-    def of(self, samples: Sequence[int]) -> "EdgeDonors":
+    def of(self, samples: Sequence[int]) -> EdgeDonors:
         """For some of the prompts, with nothing computed again."""
         slots = Slots([self.slots.prompts[sample] for sample in samples])
         index = self.slots.of(samples)

@@ -67,7 +67,7 @@ class Readout:
     @classmethod
     def of(
         cls, prompts: Sequence[Prompt], metric: Metric, vocabulary: bool, also: Sequence[str] = ()
-    ) -> "Readout":
+    ) -> Readout:
         sides = [
             side for side in ("answer", "distractor") if all(answers_on(side, prompt) for prompt in prompts)
         ]

@@ -67,7 +67,7 @@ class ChartSection(NamedTuple):
     caption: str
     charts: dict[str, Chart]
     topic: str = ""  # the sections of text with this topic stand beside the charts
-    circuit: "ShownCircuit | None" = None  # its diagram and its text come before the charts
+    circuit: ShownCircuit | None = None  # its diagram and its text come before the charts
 
 
 def literal(text: str, width: int | None = None) -> str:

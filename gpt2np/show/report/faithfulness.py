@@ -75,7 +75,7 @@ def _prompts(result: ResultData, record: Faithfulness, samples: np.ndarray, titl
         title,
         "the model's score",
         "the circuit's score",
-        [*map(point, groups, drawn), *(point("worst prompts", sample) for sample in worst)],
+        [*map(point, groups, drawn, strict=True), *(point("worst prompts", sample) for sample in worst)],
         {"worst prompts": RING},
         [diagonal("no error", [*model[samples], *circuit[samples]])],
     )
