@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from gpt2np.checkpoint.files import Identity
@@ -29,7 +30,7 @@ def _recorded_call(call: Call, saved: dict[str, str]) -> tuple[Callable[..., Res
         return [*map(located, given)] if isinstance(given, list) else saved.get(given, given)
 
     arguments = {name: located(given) for name, given in call.arguments.items() if name not in WHERE}
-    function = getattr(gpt2np, FUNCTIONS[call.kind])
+    function = getattr(import_module("gpt2np"), FUNCTIONS[call.kind])  # the analyses lie above this module
     inspect.signature(function).bind(None, **arguments)
     return function, arguments
 
