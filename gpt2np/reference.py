@@ -1,5 +1,8 @@
 """The definition of every pass that gpt2np scores: one prompt at a time, and each replacement an assignment.
 
+Start at `Pass`, which says what a saved row means. `Reference.columns`, near the end, computes that row. It
+has `Patching` list the changes to make, and `Dense.run` run the model with those changes.
+
 The engine is a faster way to the same numbers, and every run compares some of its rows with this file. The
 two share the model's block (in `families/`) and the parsed inputs. Here the block runs on the formulas in
 `model/plain_ops.py`, and positions, donors, pools, means, knockouts and scores are all worked out again.
@@ -46,7 +49,10 @@ class Pass(NamedTuple):
     receivers: Nodes | None = None  # for path patching; () stands for the logits
 
     def replaced(self, covered: Callable[[Any], np.ndarray]) -> np.ndarray:
-        """The mask of what is replaced, given a way to make the mask of any parts."""
+        """The mask of what is replaced: the scope outside the circuit, and the knockout.
+
+        `covered` turns any nodes or edges into a mask.
+        """
         kept = covered(self.scope if self.circuit is None else self.circuit) & ~covered(self.knockout)
         return covered(self.scope) & ~kept
 
@@ -62,7 +68,7 @@ class Dense:
     def run(
         self, tokens: Tokens, changes: Sequence[Change] = (), record: Collection[str] = ()
     ) -> tuple[np.ndarray, Activations]:
-        """The final stream, and the values that the block computed at some sites, before any change there."""
+        """The final stream, and the activations at the sites to `record`, from before any change there."""
         computed = {}
 
         def site(layer: int, name: str, x: np.ndarray) -> np.ndarray:
@@ -143,8 +149,9 @@ def pool(
 ) -> list[Tokens]:
     """The references that a prompt's mean is over: those with its template, its BOS and its length.
 
-    The length is ignored if it would leave any prompt of the template with no reference but itself. Where the
-    references `are_pairs` of the prompts, it is also ignored if any of the template's pairs differ in length.
+    References of every length are pooled if some prompt of the template has no reference of its length but
+    itself. They are also pooled if the references are the prompts' corrupt pairs (`are_pairs`), and some
+    prompt of the template differs in length from its pair.
     """
     template = prompt.get("template")
     by_length = defaultdict(list)
@@ -247,7 +254,11 @@ class Patching:
         return change
 
     def replace_path(self, receivers: Nodes) -> list[Change]:
-        """Path patching, as in Wang et al. (2022): the knockout's effect arrives through no other head."""
+        """Path patching, as in Wang et al. (2022): the knockout's effect arrives through no other head.
+
+        One pass replaces the sender, holds every other head at its unedited value, and records what arrives
+        at the receivers. The scored pass then replaces only the receivers' inputs, with that record.
+        """
         (sender,) = cast(Nodes, self.what.knockout)
         unedited = self.dense.run(self.tokens, record=["z"])[1]
 
@@ -327,7 +338,7 @@ class Reference:
                 row[f"logit_{side}"] = np.mean(each if several_tokens else logits[np.ravel(listed)])
                 if side == "answer":
                     row["logprob"] = np.logaddexp.reduce(each)
-        if "top1_answer" in also:  # it is 1 where this lead is above zero
+        if "top1_answer" in also:  # that column is 1 if an answer leads at every one of its tokens
             row["lead"] = max(
                 min(map(lead, logits_after(each[:-1]), each, strict=True)) for each in sides["answer"]
             )

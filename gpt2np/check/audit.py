@@ -54,7 +54,7 @@ def _faithfulness(
 
 
 def by_file(rows: Rows) -> Iterator[Record]:
-    """With several files of prompts, each is checked as the run's own prompts are."""
+    """In an audit of several files of prompts, check each file's rows and derive its faithfulness."""
     claim, (first, *others) = rows.settings["claim"], rows.settings["files"]
     each_file = {first: rows}
     for name, own in zip(others, rows.result.on_other_prompts(), strict=True):

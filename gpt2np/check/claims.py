@@ -9,20 +9,20 @@ from gpt2np.circuits.nodes import parse_nodes
 from gpt2np.runs.data import Record
 
 Trial = tuple[str, str]
-Member = tuple[frozenset[str], str, frozenset[str]]  # itself, its class, and the rest of its class
+Member = tuple[frozenset[str], str, frozenset[str]]  # the member, its class's name, and the rest of its class
 MOST_FOR_EVERY_SUBSET = 6
-WHOLE_MLP = re.compile(r"MLP[0-9]+(@.*)?")  # which a random circuit keeps
+WHOLE_MLP = re.compile(r"MLP[0-9]+(@.*)?")  # a random circuit keeps these, and draws the other members
 FACT = re.compile(r"replace: (zero|mean|resample)|model: .+ [0-9a-f]{16}|bos: (true|false)")
 
 
 def _lines(text: str) -> list[tuple[str, str]]:
-    """A run writes one class, or one member, on each line."""
+    """Each line of a saved circuit as (class, members). A member with no class has an empty name there."""
     lines = (line for line in text.splitlines() if not (line.startswith("#") or FACT.fullmatch(line)))
     return [(name, words) for name, _, words in (line.rpartition(": ") for line in lines)]
 
 
 class SavedCircuit:
-    """Members are sets of their names here. circuit.txt is the circuit, and each name is held to it."""
+    """The circuit in circuit.txt, as a set of names. Every knockout in the rows must agree with it."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.whole = rows, rows.saved["whole_circuit"]
@@ -76,7 +76,10 @@ class SavedCircuit:
         return members
 
     def knockouts(self, trial: Trial) -> dict[str, str]:
-        """A search's choices are taken from the summary. Rows that it leaves out show up as unused."""
+        """The knockouts that completeness tried, as the summary lists them.
+
+        A knockout cannot be hidden by leaving it out, since `Rows.confirm` reports rows that nothing read.
+        """
         saved = next(r for r in self.rows.saved["completeness"] if (r["scope"], r["replace"]) == trial)
         tried = {found["knockout"]: found["how"] for found in saved["knockouts"]}
         distinct = set(map(self.knockout, tried))
@@ -105,7 +108,7 @@ class SavedCircuit:
 
 
 def _ends(edge: str) -> tuple[str, str]:
-    """The two nodes that it joins."""
+    """The two nodes that an edge joins."""
     sender, receiver = edge.partition("@")[0].split("->")
     return sender, receiver.partition(".")[0]
 
@@ -134,7 +137,7 @@ def _positions(edges: frozenset[str]) -> list[str]:
 
 
 class SavedEdges(SavedCircuit):
-    """Edges must also connect."""
+    """A circuit of edges, for which the counts of connected edges and the random circuits are checked too."""
 
     def _described(self, edges: frozenset[str], saved: Record) -> Record:
         nodes = {node for edge in edges for node in _ends(edge)} - {"EMB", "LOGITS"}
@@ -147,7 +150,7 @@ class SavedEdges(SavedCircuit):
     @cached_property
     def _overlaps(self) -> dict[str, int]:
         overlaps, seen = {}, {hash(self.members)}
-        # Under a scope that lists its edges, those outside it do the connecting.
+        # If the scope is a list, edges outside it stay live, so a random circuit need not connect by itself.
         must_connect = all(scope["every_unit"] for scope in self.rows.saved["scopes"])
         for name in (f"random-{draw}" for draw in range(self.rows.settings["random_circuits"])):
             edges = self._named(name)

@@ -44,7 +44,10 @@ def _add_intervals(rows: Rows, derived: Record) -> None:
 
 
 def _outcome(passes: Sequence[bool]) -> str:
-    """From whether each end of the interval passes, or else the bare figure, which can only fail."""
+    """`passes` says whether each end of an interval meets the threshold.
+
+    A figure with no interval gives one entry. It can then fail or be undecided, but never hold.
+    """
     if not any(passes):
         return "fails"
     return "holds" if len(passes) == 2 and all(passes) else "undecided"
@@ -67,7 +70,7 @@ def _faithful(R: float, interval: list[float] | None, limit: float) -> str:
 
 
 def judged_on_file(rows: Rows, record: Record) -> Record:
-    """`rows` are those of that file of prompts."""
+    """Add intervals and a verdict to the faithfulness `record` of one file of prompts, from its `rows`."""
     _add_to_faithfulness(rows, record, rows.everyone)
     before, after = (
         _system(rows, record, "full", K, rows.everyone) for K in ("", rows.saved["whole_circuit"])
@@ -113,7 +116,7 @@ def _judge_member(rows: Rows, member: Record, size: int) -> None:
 
 
 def _chance(rows: Rows, derived: Record, trial: Record) -> tuple[str, int, list[int] | None, int | None]:
-    """The outcome, the rivals beaten with their interval, and how many must be."""
+    """The outcome, how many random circuits were beaten, that count's interval, and the count needed."""
     unfair = rows.settings.get("rivals_outside_scope", {}).get(trial["scope"], [])
     rivals = {}
     for ranking in _of_trial(derived, "random", trial):
@@ -177,7 +180,7 @@ def _trial_verdicts(rows: Rows, derived: Record, trial: Record) -> Iterator[Reco
 
 
 def _as_recorded(derived: Record, verdict: Record, saved: Record) -> Record:
-    """Format 2 judged by other rules. Its outcome, and what it was at, stand; its figures are derived."""
+    """For a folder of format 2, which was judged by other rules: keep its outcome, and derive its figures."""
     if verdict["test"] == "complete":
         gaps = _of_trial(derived, "completeness", verdict)[0]
         verdict |= {"figure": gaps["G"], "interval": gaps["intervals"]["G"], "at": gaps["largest"]}

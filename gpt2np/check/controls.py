@@ -7,7 +7,7 @@ from gpt2np.runs.data import Record
 
 
 def _expected(rows: Rows) -> set[str]:
-    """Each of these controls must have been run, or be listed as not checked."""
+    """The controls that these rows call for. Each must have been run, or be listed as not checked."""
     if "written_as" in rows.settings:  # formats 1 and 2 had controls in audits only
         replacements = rows.settings["replacements"] if rows.result.kind == "audit" else ()
         first = "every edge summed" if "edges" in rows.saved else "empty intervention"

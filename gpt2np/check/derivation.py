@@ -1,4 +1,4 @@
-"""The saved rows as each kind's derivation reads them, and its comparison with the saved summary."""
+"""Access to a folder's saved rows, and the comparison of figures derived from them with summary.json."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -28,7 +28,7 @@ def critical_value(degrees: int) -> float:
 
 
 class Jackknife:
-    """`keys` names the unit of each value that the methods take."""
+    """95% intervals, by leaving out one unit at a time. `keys` has each prompt's unit, such as a template."""
 
     def __init__(self, keys: Sequence[Hashable]) -> None:
         self.keys, self.sizes = keys, Counter(keys)

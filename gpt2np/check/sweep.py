@@ -91,7 +91,7 @@ def _direct_of(rows: Rows, node: str, samples: Sequence[int]) -> Record:
 
 
 def _check_unpatched(rows: Rows, base: Label, patched: dict[Label, set[int]]) -> None:
-    """In a prompt where a node has no cell, its row is the unpatched one."""
+    """In a prompt that lacks a node's position, the node's row must equal the unpatched row."""
     for label, samples in patched.items():
         others = [sample for sample in rows.everyone if sample not in samples]
         if others and rows.D(label, others) != rows.D(base, others):
@@ -109,7 +109,11 @@ def _estimate(rows: Rows, saved: Record, samples: Sequence[int], place: dict[str
 
 
 def _ten_strongest(rows: Rows, records: list[Record]) -> list[Record]:
-    """A group's figure gives way to the one over all the prompts, where its token has a name that has one."""
+    """The ten records with the largest effects, weighted by their prompts.
+
+    A record for one group of prompts is left out if its token has a name, such as S2, and the same node at
+    that name has a record over all the prompts.
+    """
     over_all = {record["node"] for record in records if "group" not in record}
     names = {(each["group"], each["position"]): each["names"] for each in rows.saved.get("columns", ())}
     competing = []

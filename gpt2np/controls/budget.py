@@ -15,7 +15,8 @@ SHARE_OF_RUN, LEAST_BUDGET = 0.05, 0.3e12
 READING_LAYERS, READING_UNEMBEDDING = 65, 20
 EDGES_FACTOR, FLOAT64_FACTOR = 2.2, 2.5
 
-Bill = dict[Hashable, float]  # by what is run. A donor has the same key each time, since it is run only once
+# The cost of each pass that a comparison needs. A donor has the same key in every bill, so it is paid once.
+Bill = dict[Hashable, float]
 
 
 class Budget:
@@ -46,13 +47,13 @@ class Budget:
         return True
 
     def pay_for_float64(self, bill: Bill) -> None:
-        """Once one comparison has needed float64, every later one is expected to."""
+        """Charge for a comparison that was repeated in float64. Later bills are priced as if they will be."""
         self._in_float64 |= bill
         self._expects_float64 = True
 
 
 def bill_for(comparer: Comparer, what: Pass, sample: int, passes: float = 1) -> Bill:
-    """For some passes like this one, with their donors."""
+    """The cost of running `what` on one prompt `passes` times, with the donors that it needs."""
     weights, prompt = comparer.weights, comparer.result.prompts[sample]
     tokens, columns = len(prompt["token_ids"]), comparer.result.scores.columns
     matrices = [each.weight.size for each in vars(weights.layers[0]).values() if hasattr(each, "weight")]

@@ -43,7 +43,10 @@ def describe_row(label: Label, sample: int) -> str:
 
 
 def _differences(saved: dict[str, Any], found: dict[str, Any]) -> Iterator[float]:
-    """One for each column, all on the scale of a logit. A choice that is a near-tie differs by little."""
+    """The error of each saved column, on the scale of a logit, so probabilities are compared as logs.
+
+    A saved top token errs by its distance from the reference's top logit, so a near-tie passes.
+    """
     for name, value in saved.items():
         if name == "top1":
             yield found["logit_top1"] - found["logits"][value]
@@ -56,7 +59,7 @@ def _differences(saved: dict[str, Any], found: dict[str, Any]) -> Iterator[float
 
 
 class Comparer:
-    """For one file of prompts. It keeps the donors of the last few prompts, so go prompt by prompt."""
+    """Compares the rows of one file of prompts. It caches only a few donors, so go prompt by prompt."""
 
     def __init__(self, weights: Weights, result: ResultData) -> None:
         self.weights, self.result, self.labels = weights, result, Labels(result)
@@ -105,7 +108,7 @@ class Comparer:
         return _judge(error, columns)
 
     def saved_estimates(self, sample: int) -> Outcome:
-        """Those of a sweep's estimates.csv."""
+        """Compare one prompt's estimates in a sweep's estimates.csv with a finite difference."""
         table, settings = self.result.tables["estimates"], self.result.settings
         what = Pass(self.labels.scope(settings["scopes"][0]), replacement=settings["replacements"][0])
         nodes = parse_nodes(" ".join(map(str, table.labels)))
@@ -114,6 +117,7 @@ class Comparer:
 
 @without_overflow_warnings
 def _judge(error: Callable[[type], float], columns: Callable[[type], dict[str, Any]]) -> Outcome:
+    """Compare in float32. If that is beyond the tolerance, compare in float64, and measure the rounding."""
     try:
         if (found := error(np.float32)) <= TOLERANCE:
             return Outcome(found)

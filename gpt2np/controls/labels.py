@@ -48,7 +48,7 @@ class Labels:
         return listed or [word for _, word in read_listing(self.result.circuit or "").members]
 
     def parts(self, name: str) -> Nodes | Edges:
-        """A knockout or a circuit: nodes or edges, or the names of sets of them."""
+        """The members of a knockout or a circuit. `name` lists them, or is a short name such as `set-3`."""
         if name == self.result.summary.get("whole_circuit"):
             name = " ".join(self._own_members)
         if self._of_edges:

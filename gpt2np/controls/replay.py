@@ -56,7 +56,7 @@ def _compare(comparer: Comparer, work: tuple[int, Label | None]) -> Outcome:
 
 
 def _work(result: ResultData, rows: dict[int, list[Label]]) -> list[tuple[int, Label | None]]:
-    """Prompts that share a mean come together. In place of a label, None stands for a prompt's estimates."""
+    """Each (sample, label) to compare, ordered so that means are reused. None stands for the estimates."""
     prompts, estimates = result.prompts, [None] if "estimates" in result.tables else []
     samples = sorted(rows, key=lambda i: (prompts[i].get("template", ""), len(prompts[i]["token_ids"])))
     return [(sample, label) for sample in samples for label in (*rows[sample], *estimates)]
@@ -65,7 +65,7 @@ def _work(result: ResultData, rows: dict[int, list[Label]]) -> list[tuple[int, L
 def replay_rows(
     result: ResultData, count: int | None, model: ModelChoice, seed: int, threads: int | None, progress: bool
 ) -> tuple[Replay, list[str]]:
-    """With a `count` of None, every row. Also returns a fault for each row that differs."""
+    """Compare `count` random rows, or all if it is None. Returns totals, and a fault for each wrong row."""
     loaded = model_of(result, model, threads)
     threads = thread_count(loaded.threads if threads is None else threads)
     files = [result, *result.on_other_prompts()]

@@ -1,4 +1,4 @@
-"""Which of a run's rows its controls compare with the reference, in the order of their worth."""
+"""Which of a run's rows its controls compare with the reference, the likeliest to show a fault first."""
 
 import random
 from collections import defaultdict
@@ -26,7 +26,7 @@ def control_of(label: Label) -> str:
 
 
 def two_prompts(comparer: Comparer, rng: random.Random, affordable: float) -> list[int]:
-    """Few prompts, since each needs donors of its own. They are of two templates where that is possible."""
+    """Draw the prompts to check, from two templates if possible. More would each need costly donors."""
     prompts = comparer.result.prompts
     donors = Pass(replacement="mean" if comparer.result.references else "none")
 
@@ -51,9 +51,11 @@ def rows_by_control(result: ResultData, samples: list[int], rng: random.Random) 
 
 
 def _most_telling(result: ResultData, labels: list[Label], sample: int) -> Label:
-    """Most knockouts change the score too little to show a fault, so this takes the one that changes it most.
+    """The label that is likeliest to show a fault.
 
-    Among circuits it takes the claim. A curve has none, and its ends are too simple, so it gives its middle.
+    Among knockouts, that is the knockout that moves the score most, since many barely move it. Among
+    circuits, it is the run's own circuit. A curve has no such circuit, and those at its ends keep almost
+    no edges or almost all, so the circuit with the median score is taken.
     """
     score: dict[Label, float] = {}
     for table in result.tables.values():
@@ -74,7 +76,7 @@ def _most_telling(result: ResultData, labels: list[Label], sample: int) -> Label
 
 
 def _in_order(result: ResultData, labels: list[Label], sample: int, rng: random.Random) -> list[Label]:
-    """The most telling, and then the others at random, taking each sort of label in turn."""
+    """The most telling label, and then the other labels at random, taking each sort in turn."""
     first = _most_telling(result, labels, sample)
     rng.shuffle(labels)
     by_sort: dict[tuple, list[Label]] = defaultdict(list)
@@ -89,6 +91,6 @@ def _in_order(result: ResultData, labels: list[Label], sample: int, rng: random.
 
 
 def _sort_of(label: Label) -> tuple:
-    """Labels of one sort are computed alike. A single part's position counts, as in a sweep."""
+    """Labels of one sort use the same code. In a sweep, each position is a sort, so positions get checked."""
     position = "" if " " in label.knockout else label.knockout.partition("@")[2]
     return label.scope, label.replace, label.system, bool(label.circuit), position

@@ -15,7 +15,7 @@ Nudged = Callable[[float, float], np.ndarray]
 
 
 def _groups(parts: Any, signs: np.ndarray) -> list[tuple[Any, int]]:
-    """The parts by sign and position. No two parts of a group overlap, so one mask can stand for it."""
+    """Group the parts by sign and position. A group's parts never overlap, so one mask can hold them."""
     numbers = defaultdict(list)
     for number, (part, sign) in enumerate(zip(parts, signs.tolist(), strict=True)):
         numbers[sign, part.position, getattr(part, "keys", None)].append(number)
@@ -25,9 +25,10 @@ def _groups(parts: Any, signs: np.ndarray) -> list[tuple[Any, int]]:
 
 
 def _nudged(patching: Patching, groups: list[tuple[Any, int]]) -> Nudged:
-    """The final stream, after each group has moved `step` times its sign of the way to its replacements.
+    """A function from (step, blend) to the final stream of a pass in which the parts are nudged.
 
-    For integrated gradients, the embedding has also moved `blend` of the way to the corrupt prompt's.
+    Each part gains step * sign * (replacement - live value). For integrated gradients, the embedding also
+    moves `blend` of the way to the corrupt prompt's.
     """
     dense, what = patching.dense, patching.what
     live = dense.run(patching.tokens, patching.changes(), record=patching.sites)[1]
@@ -37,7 +38,7 @@ def _nudged(patching: Patching, groups: list[tuple[Any, int]]) -> Nudged:
         outputs = dense.every_output(moves)
 
     def direction(place: Place) -> Any:
-        """What a whole step adds at a place."""
+        """What is added at a place when `step` is 1, or None if no part is there."""
         if isinstance(what.scope, Edges):
             nothing = np.zeros_like(outputs[:, 0])
             return dense.add_edges(place, nothing, signs, outputs) if dense.receivers(place) else None

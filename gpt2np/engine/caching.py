@@ -1,4 +1,4 @@
-"""The values at sites, under a condition."""
+"""Reading activations from a pass under a condition, for the cache and the tools in `explain/`."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ ROWS = 2048  # in one task
 def runner_for(
     condition: Condition, prompts: Sequence[Prompt], references: Sequence[Prompt] | None, workers: Workers
 ) -> Scorer:
-    """What runs a condition's tasks where nothing is scored."""
+    """A scorer that is used only to run tasks and supply means, for work that needs no scores."""
     if condition.of_edges:
         raise InputError("a condition of edges skips what no kept edge reads, so it can only be scored")
     sources = [edit.source for lane in with_sources([condition]) for edit in lane.edits]
@@ -43,7 +43,7 @@ def runner_for(
 
 @dataclass(frozen=True, kw_only=True)
 class WatchingTask(PassesTask):
-    """A task that reads its conditions' passes, one at a time."""
+    """A task that reads activations instead of scoring. It runs one condition at a time."""
 
     def cut(self, model: GPT2) -> list[Piece]:
         samples, conditions = list(range(len(self.prompts))), list(range(len(self.conditions)))
@@ -68,10 +68,13 @@ class WatchingTask(PassesTask):
 
 @dataclass(frozen=True, kw_only=True)
 class CacheTask(WatchingTask):
-    """It fills the caller's arrays, since a second copy would double the time. So it runs in this process."""
+    """Writes activations straight into the caller's arrays, since a second copy would double the time.
+
+    So this task must run in the caller's process.
+    """
 
     into: dict[Place, np.ndarray]  # each [row, ...]
-    rows: Sequence[range]  # each prompt's
+    rows: Sequence[range]  # for each prompt, its rows of those arrays
     at: Position | None
 
     def for_samples(self, samples: Sequence[int], means: Means | None) -> Self:

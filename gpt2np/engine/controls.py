@@ -1,6 +1,6 @@
-"""The four controls of the study's protocol, which ride along with its passes. `nodes/controls.py` runs them.
+"""The four extra controls that the study's protocol asks for. `nodes/controls.py` runs them.
 
-The controls of every other run are comparisons with the reference: see `running/controls.py`.
+Only the study has these. The controls of every run, which use the reference, are in `running/controls.py`.
 """
 
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ class Controls:
 
     @property
     def conditions(self) -> list[Condition]:
-        """The planned passes that the second routes must match."""
+        """The circuit under each replacement. The second route must give the same logits as these."""
         return [kept(self.circuit, self.scope, source) for source in self.replacements]
 
     @property
@@ -61,7 +61,7 @@ class Controls:
         return [EMPTY, OWN_VALUES, *map(second_route, self.replacements), UNCHANGED]
 
     def of(self, samples: Sequence[int]) -> Controls | None:
-        """For some of the prompts, numbered among themselves."""
+        """The controls for these prompts, renumbered from 0. None if no control falls on any of them."""
         chosen = frozenset(number for number, sample in enumerate(samples) if sample in self.samples)
         return replace(self, samples=chosen) if chosen else None
 

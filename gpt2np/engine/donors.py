@@ -1,4 +1,4 @@
-"""Values to replace with, as tables that are known before a pass begins."""
+"""Donors whose values are known before the edited pass begins: zeros, or an earlier, unedited pass."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
@@ -38,7 +38,10 @@ def zeros(slots: Slots, config: Config) -> Donor:
 
 
 class UneditedPass:
-    """Some sites of the unedited pass over prompts or their pairs, as far as the `read` slots see them."""
+    """Records some sites in the unedited pass over the prompts, or over their `corrupt` pairs.
+
+    Only the values that the final stream at the `read` slots depends on are computed.
+    """
 
     def __init__(
         self,
@@ -54,7 +57,7 @@ class UneditedPass:
         self.plan = make_plan(last, cells, locate=set(stops_up_to(last)))
 
     def tables(self) -> Iterator[tuple[Place, SlotValues]]:
-        """In the order of the pass, which runs only as far as they are asked for."""
+        """Each place's values, in the order of the pass. The pass advances as the caller iterates."""
         execution = Execution(self.plan)
         for place, stop in self.plan.stops.items():
             values = by_unit(execution.value(stop), units_at(place.site, self.config))

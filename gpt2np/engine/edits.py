@@ -25,7 +25,7 @@ _PARTS = 'nodes, such as "L9H9@END MLP0", or edges, a scope or a circuit'
 
 
 class _EdgeText(str):
-    """Edges, as text. Which edges that names depends on the model, so a scorer reads it."""
+    """Edges that are still text. Parsing them needs the model's graph, so `Edit.in_model` does it later."""
 
 
 class Region(NamedTuple):
@@ -34,7 +34,8 @@ class Region(NamedTuple):
     keys: Position | None
 
 
-Footprint = dict[Region, np.ndarray]  # [layers, units], paired
+# Some nodes, grouped by region. Each array is [2, node]: the nodes' layers, and then their units.
+Footprint = dict[Region, np.ndarray]
 
 
 @functools.lru_cache(maxsize=64)
@@ -57,7 +58,7 @@ def _parts(given: Parts) -> Any:
         return given or ()
     nodes: Any = given
     if type(given) is tuple and set(map(type, given)) <= {Node}:
-        return nodes  # a scope stays the one object that all its edits share
+        return nodes  # not copied, since many edits share one large scope
     nodes = list_of(given, str | Node, _PARTS)
     if all(isinstance(node, Node) for node in nodes):
         return tuple(nodes)
@@ -89,15 +90,15 @@ def _source(given: Any, add: ArrayLike | None, project_out: ArrayLike | None) ->
 
 
 class Edit:
-    """Replace the cells of `nodes`, apart from those of `spare`. Both are nodes, or both are `Edges`.
+    """Replace the activations of `nodes`, except where `spare` covers them. Both are nodes, or both edges.
 
-    The source is "zero", "mean", "resample" (the same cell in the corrupt prompt's run), an array, or another
-    condition, whose value is taken as it computed it, before any edit of its own at that site.
+    The source is "zero", "mean", "resample" (the same activation in the corrupt prompt's run), an array, or
+    another condition. A condition supplies the value that it computed at that site, before its edits there.
 
-    With `within`, a direction [width] or several [rank, width], only the part of each cell that lies in their
-    span is replaced: the cell gains the projection of (replacement - cell).
+    With `within`, a direction [width] or several [rank, width], only the part of each activation that lies
+    in their span is replaced: the activation gains the projection of (replacement - activation).
 
-    In place of a source, `add` adds a vector to the cells, and `project_out=u` is `"zero", within=u`.
+    In place of a source, `add` adds a vector to each activation, and `project_out=u` is `"zero", within=u`.
     An array is as wide as a node, or has a row for each node. It is the same in every prompt.
     """
 
@@ -126,7 +127,7 @@ class Edit:
             raise InputError("an edit replaces nodes or edges; it cannot spare the other kind")
 
     def in_model(self, config: Config) -> Edit:
-        """With any edges that were given as text read for this model."""
+        """This edit, with any edges that were given as text parsed for the model."""
         if not isinstance(self.nodes, str) and not isinstance(self.spare, str):
             return self
         nodes, spare = (
@@ -141,14 +142,14 @@ class Edit:
 
     @functools.cached_property
     def footprints(self) -> tuple[Footprint, Footprint]:
-        """Of the nodes and the spared ones. Edges have none."""
+        """The footprints of `nodes` and of `spare`. Both are empty in an edit of edges."""
         if isinstance(self.nodes, Edges) or isinstance(self.spare, Edges):
             return {}, {}
         return footprint(self.nodes), footprint(self.spare)
 
     @property
     def positions(self) -> list[Position | None]:
-        """All that its nodes and its spared ones name."""
+        """Every position that `nodes` or `spare` names, including the keys of patterns."""
         if self.of_edges:
             return [*edge_indices(self.nodes), *edge_indices(self.spare)]
         regions = [region for found in self.footprints for region in found]

@@ -1,4 +1,8 @@
-"""Continuing prompts under a condition. The new tokens are planned as the stems of one long answer."""
+"""Generating text under a condition.
+
+A plan is made before any token is chosen. So each prompt is given a placeholder answer, whose stems reserve a
+slot for each new token. `model/rounds.py` then runs those slots one at a time, as their tokens are chosen.
+"""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +35,7 @@ ENDED = -1  # in place of the tokens after the end of a text
 
 @dataclass(frozen=True, kw_only=True)
 class GenerationTask(PassesTask):
-    """Under its one condition. The outcome's `tokens` is [prompt, new token]."""
+    """Generates under a single condition. The outcome's `tokens` is [prompt, new token]."""
 
     count: int
     sampling: Sampling
@@ -40,7 +44,7 @@ class GenerationTask(PassesTask):
         return super().content(), [prompt.row for prompt in self.prompts], self.count, self.sampling
 
     def cut(self, model: GPT2) -> list[Piece]:
-        """As few parts as fit, since each reads every weight once for each token."""
+        """As few pieces as fit in memory, since each piece reads all the weights for every new token."""
         whole, lanes = self.whole(), len(with_sources(self.conditions))
         cells = [lanes * slot_count(self.prompts[sample]) for sample in whole.samples]
         runs = split_evenly(cells, math.ceil(sum(cells) / self.row_budget))
@@ -49,7 +53,7 @@ class GenerationTask(PassesTask):
     def run(self, model: GPT2) -> Arrays:
         slots = Slots(self.prompts)
         grid = Grid(slots, self.conditions, self.tables(model, slots), model.config)
-        # The cells of the tokens to come are own rows, a round for each token. Lane 0 is the condition's.
+        # Cells of future tokens get own rows, in the order of the rounds. Lane 0 runs the condition.
         new = grid.lanes.cell.T[slots.ends + np.arange(1, self.count)[:, None]]  # [round, prompt, lane]
         cells = replace(grid.lanes.cells(slots.ends), own=new.ravel(), readout=grid.lanes.cell[0, slots.ends])
         plan = make_plan(trace(model.weights, cells, grid.places), cells, grid.swaps)

@@ -9,7 +9,7 @@ from gpt2np.model.plan import Swap
 
 
 def with_keys(patterns: np.ndarray, count: int) -> np.ndarray:
-    """A pattern is as wide as the longest prompt that was run with it. Beyond its own prompt it is zero."""
+    """Cut or pad patterns to `count` keys. Their width is that of the longest prompt run with them."""
     missing = count - patterns.shape[-1]
     if missing <= 0:
         return patterns[..., :count]
@@ -17,7 +17,10 @@ def with_keys(patterns: np.ndarray, count: int) -> np.ndarray:
 
 
 def slot_of_key(slots: Slots, count: int) -> np.ndarray:
-    """[side, prompt, key position]. A prompt's stems lie at the same positions, so one stands for all."""
+    """[side, prompt, key position]: the slot of each key.
+
+    Several stems may lie at one position. Edits treat all stems alike, so any stem's slot will do.
+    """
     first = slots.ends - slots.positions[:, slots.ends]
     return np.minimum(first[..., None] + np.arange(count), (slots.starts + slots.sizes - 1)[:, None])
 

@@ -41,7 +41,7 @@ class Means:
         return lambda place: SlotValues(self.tables[place], row)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Tasks share one set of tables in memory, but each is sent with its own rows alone."""
+        """Pickle only the rows that these prompts use. In memory, all tasks share the whole tables."""
         used = np.unique(np.concatenate(self.rows))
         tables = {place: table[used] for place, table in self.tables.items()}
         return Means, (tables, [np.searchsorted(used, rows) for rows in self.rows], self.origins)
@@ -49,7 +49,7 @@ class Means:
 
 @dataclass(frozen=True)
 class Batch:
-    """Prompts that take their means from one pool, which has a row for each token and for each stem."""
+    """Prompts that share one pool of references. Their means take a row for each token and each stem."""
 
     pool: int
     samples: tuple[int, ...]
@@ -96,13 +96,17 @@ def _turns(found: Iterator[Batch], sites: Collection[str], config: Config) -> It
 
 @dataclass(frozen=True)
 class MeanTask(Task):
-    """Some references' shares of their means. The outcome has an array [row, unit, width] for each place."""
+    """Runs some references, and divides their summed activations by the size of the pool.
+
+    Adding up all the tasks' outcomes gives the means. An outcome has [row, unit, width] for each place.
+    """
 
     references: list[tuple[int, ...]]  # tokens
     stems: list[tuple[Stem, ...]]
-    # For each, the row after its last. References are aligned at END, which precedes the stems.
+    # Each reference adds its last `length` slots to the `length` rows before its `stop`. So references of
+    # different lengths line up at END.
     stops: list[int]
-    lengths: list[int]  # for each, how many of its last slots have a row
+    lengths: list[int]
     counts: np.ndarray  # [row] how many references the whole pool has there
     sites: tuple[str, ...]
 
@@ -141,7 +145,7 @@ class _Reference(NamedTuple):
 
 
 def _rows_of(prompt: Prompt, batch: Batch, first: int, row_of_stem: dict[Stem, int]) -> np.ndarray:
-    """A stem has no row where no edit reaches it, and then any will do."""
+    """The row of the means for each token and stem. A stem that no edit reaches gets an arbitrary row."""
     of_stems = [row_of_stem.get(stem, first) for stem in stems_of(prompt)]
     return np.array([*range(first, first + batch.tokens), *of_stems])
 
@@ -175,7 +179,7 @@ def _mean_tasks(
 def _compute_means(
     prompts: Sequence[Prompt], pools: Pools, turn: Sequence[Batch], sites: Collection[str], workers: Workers
 ) -> Means:
-    """For the prompts of a turn's batches, in that order."""
+    """The means for one turn. Its prompts are numbered in the order of its batches."""
     references, rows, origins = [], [], []
     stop = 0
     for batch in turn:
@@ -212,11 +216,11 @@ class _Computed(NamedTuple):
 
 
 class ReferenceMeans:
-    """The means of one set of prompts. The last turn's are kept for the next call."""
+    """Computes the means that some prompts are ablated with. The latest turn's are kept for reuse."""
 
     def __init__(self, prompts: Sequence[Prompt], workers: Workers) -> None:
         self.prompts, self.workers = prompts, workers
-        # For a run's folder, by site and pool: [layer, width].
+        # The means at END, which a run's folder saves. By site and pool: [layer, width].
         self.at_end: dict[str, dict[int, np.ndarray]] = {}
         self._last: _Computed | None = None
 

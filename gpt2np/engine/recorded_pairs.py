@@ -16,7 +16,7 @@ from gpt2np.sites import Place, units_at, width_at
 
 
 def record_pairs(model: GPT2, prompts: Sequence[Prompt], threads: int) -> Means | None:
-    """In the form of means whose pool is the prompt's own pair. None if they would take too much memory.
+    """The pairs' activations, held as `Means` over a pool of one. None if they would take too much memory.
 
     Every prompt is recorded, always in the same chunks, so that no rounding depends on which task came first.
     """

@@ -40,7 +40,7 @@ def require_within_limits(conditions: int, prompts: int) -> None:
 
 
 def read_for(model: GPT2, given: object, what: str) -> list[Prompt]:
-    """Prompts that were read earlier, perhaps for another model, once they are seen to fit this one."""
+    """Prompts that were read earlier, perhaps for another model. Any that do not fit `model` are refused."""
     prompts = list_of(given, Prompt, f"the {what} as read_prompts returns them")
     if not prompts:
         raise InputError(f"there are no {what}")
@@ -72,7 +72,7 @@ def chosen_samples(among: object, prompts: Sequence[Prompt]) -> frozenset[int] |
 
 
 def further_columns(also: object, prompts: Sequence[Prompt]) -> list[str]:
-    """Each is the column of the metric of the same name, and needs what that needs."""
+    """The extra columns that `also` names. Each is a metric's column, so the prompts must suit the metric."""
     names = list_of(also, str, "also as a list of columns")
     known = [name for name, metric in METRICS.items() if metric.column]
     for name in names:
@@ -83,7 +83,7 @@ def further_columns(also: object, prompts: Sequence[Prompt]) -> list[str]:
 
 
 def scorable_by(prompts: Sequence[Prompt], choice: MetricChoice | None) -> Metric:
-    """The metric chosen, or the prompts' default, once they are seen to have what it needs."""
+    """The metric chosen, or the prompts' default. Prompts that lack what it needs are refused."""
     metric = choose_metric(default_metric(prompts) if choice is None else choice)
     for side in metric.needs:
         bad = [BadRow(prompt.row, f"it has no {side}") for prompt in prompts if not answers_on(side, prompt)]
@@ -156,7 +156,7 @@ def require_runnable(
 def require_rows(
     model: GPT2, prompts: Sequence[Prompt], sites: Iterable[str], at: Position | None, condition: Condition
 ) -> None:
-    """For handing over the sites' rows `at` a position. A corrupt run's must line up with the prompt's."""
+    """Refuse to read activations `at` a position that a prompt lacks, or that its pair does not match."""
     require_positions(prompts, [at])
     if condition.corrupt:
         matched = [position for site in sites for position in positions_to_match(site, at, None)]

@@ -164,7 +164,7 @@ class Scorer:
     def outcomes(
         self, kind: Callable[..., PassesTask], conditions: Sequence[Condition], **fields: Any
     ) -> Iterator[tuple[list[int], Arrays]]:
-        """Run a kind of task that is cut by prompts alone. Each outcome comes with their numbers."""
+        """Run a kind of task that is cut by prompts alone. Yield each piece's prompts and its outcome."""
         needed = require_runnable(conditions, self.model, self.prompts, allow_missing=False)
         job = kind(self.prompts, conditions, None, self._readout(), **fields)
         for part, outcome in self._run([(job, list(range(len(conditions))))], needed):
@@ -246,7 +246,7 @@ class Scorer:
     def part_effects(
         self, parts: Parts, replacement: str, conditions: Sequence[Condition], among: Collection[int]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each condition's mean score, and [condition, part]: what a part's being replaced adds to that.
+        """Each condition's mean score, and [condition, part]: the estimated effect of each part's ablation.
 
         For a part that the condition leaves live, that is the `estimate` of replacing it. For a part that the
         condition replaces, it is the opposite of the estimate of putting it back.
@@ -281,7 +281,10 @@ class Scorer:
         needed: MeansNeeded,
         among: Collection[int] | None = None,
     ) -> Iterator[tuple[Piece, Arrays]]:
-        """Each job comes with its conditions' numbers, by which the parts are named."""
+        """Cut the jobs into tasks, run them, and yield each piece with its outcome.
+
+        Each job comes with the numbers that the caller knows its conditions by, and the pieces use those.
+        """
         self.took_gradients |= any(isinstance(job, EstimateTask | GradientTask) for job, _ in jobs)
         for samples, means in self.in_turns(needed):
             if among is not None:
@@ -304,7 +307,7 @@ class Scorer:
                 self.flops += int(outcome[FLOPS][0]) if FLOPS in outcome else 0
                 self.on_progress(len(part.conditions) * len(part.samples))
                 yield part, outcome
-            del means, job, tasks  # so that the next turn's tables do not stand beside these
+            del means, job, tasks  # free this turn's means before the next turn's are computed
 
 
 def _estimated(parts: Parts, replacement: str) -> Edit:

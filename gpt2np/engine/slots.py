@@ -18,7 +18,7 @@ Stem = tuple[int, ...]
 
 
 def stems_of(prompt: Prompt) -> list[Stem]:
-    """Each one once, and after the stem that it continues."""
+    """The distinct stems of a prompt's answers and distractors. A stem comes after its own prefixes."""
     stems: list[Stem] = []
     for answer in (*prompt.answers, *prompt.distractors):
         if isinstance(answer, tuple):
@@ -56,7 +56,7 @@ _UNREAD: _Token = (0, 0, -1)
 def _lay_out(
     tokens: Sequence[int], stems: Sequence[Stem], start: int, after: dict[Stem, int]
 ) -> list[_Token]:
-    """One side of one prompt, from the slot `start`. END is the slot `after` the empty stem."""
+    """The slots of one side of one prompt, from `start`. `after[stem]` is a stem's slot, and () is END."""
     first = after[()] + 1 - len(tokens)
     laid = [_UNREAD] * (first - start)
     previous = -1
@@ -77,7 +77,7 @@ class Slots:
         clean: list[_Token] = []
         corrupt: list[_Token] = []
         starts, ends = [], []
-        self.after: list[dict[Stem, int]] = []  # for each prompt, the slot that predicts what follows a stem
+        self.after: list[dict[Stem, int]] = []  # for each prompt, each stem's slot; the empty stem's is END
         for prompt, its_stems in zip(prompts, self.stems, strict=True):
             pair = prompt.corrupt_tokens or prompt.tokens
             start = len(clean)
@@ -99,7 +99,7 @@ class Slots:
 
     @property
     def in_prompt(self) -> np.ndarray:
-        """bool [slot]: the prompt's own tokens."""
+        """bool [slot]: the prompts' tokens, without the stems or any padding for a longer pair."""
         before_end = self.ends[self.prompt_of] - np.arange(len(self))
         return (before_end >= 0) & (before_end <= self.positions[0, self.ends][self.prompt_of])
 
@@ -150,11 +150,11 @@ class Lanes:
         self._in_order[self.cell.ravel()] = np.arange(self.cell.size)
 
     def by_cell(self, by_lane: np.ndarray) -> np.ndarray:
-        """From [lane, slot], or anything that broadcasts to it."""
+        """Flatten an array [lane, slot], or one that broadcasts to that, into the order of the cells."""
         return np.broadcast_to(by_lane, self.cell.shape).ravel()[self._in_order]
 
     def cells(self, read: np.ndarray, own: np.ndarray | None = None) -> Cells:
-        """`read` is the slots to read out in every lane, and `own` is bool [lane, slot]."""
+        """The planner's input. `read` lists the slots to score, and `own[lane, slot]` asks for own rows."""
         slots, earlier = self.slots, self.slots.previous[self.sides]
         return Cells(
             tokens=self.by_cell(slots.tokens[self.sides]),

@@ -20,7 +20,7 @@ from gpt2np.model.chunks import ROW_BUDGET
 from gpt2np.model.gpt2 import GPT2
 from gpt2np.prompts.prompt import Prompt
 
-# In an outcome, beside the columns.
+# The keys of an outcome that are not columns of scores.
 FLOPS, CONTROL_ERRORS = "flops", "control errors"
 
 
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class PassesTask(Task):
-    """Some conditions on some prompts. A whole job is one too, until it is cut into parts."""
+    """Some conditions on some prompts. A whole job has this type too, and `cut` divides it."""
 
     prompts: Sequence[Prompt]
     conditions: Sequence[Condition]
@@ -60,7 +60,7 @@ class PassesTask(Task):
 
     @abstractmethod
     def cut(self, model: GPT2) -> list[Piece]:
-        """Parts that keep within the budgets, whatever the number of workers."""
+        """Pieces that fit in memory. They ignore the number of workers, so that rounding does too."""
 
     @property
     def reads_pairs(self) -> bool:
@@ -68,13 +68,13 @@ class PassesTask(Task):
         return False
 
     def for_samples(self, samples: Sequence[int], means: Means | None) -> Self:
-        """For some of the prompts, and with their means."""
+        """The same job for some of the prompts, given the means of those prompts."""
         controls = self.controls and self.controls.of(samples)
         prompts, pairs = [self.prompts[i] for i in samples], self.pairs and self.pairs.of(samples)
         return replace(self, prompts=prompts, means=means, pairs=pairs, controls=controls)
 
     def part(self, part: Piece) -> Self:
-        # A prompt's controls go with its first condition.
+        # A prompt may be in several pieces. Its controls run once, in the piece that has condition 0.
         controls = self.controls.of(part.samples) if self.controls and part.conditions[0] == 0 else None
         return replace(
             self,
@@ -86,7 +86,7 @@ class PassesTask(Task):
         )
 
     def whole(self) -> Piece:
-        """Sorted, to bring together the prompts that begin alike or share a mean."""
+        """The whole job as one piece, sorted to bring together prompts that begin alike or share a mean."""
 
         def likeness(sample: int) -> tuple:
             return self.prompts[sample].columns.get("template", ""), self.prompts[sample].tokens
@@ -95,19 +95,19 @@ class PassesTask(Task):
 
     @property
     def scored(self) -> list[Condition]:
-        """Its conditions, after the unedited model where the readout compares them with that."""
+        """The conditions to run. For KL, the unedited model comes before the task's own."""
         if self.readout.against_the_model:
             return [CLEAN, *self.conditions]
         return list(self.conditions)
 
     def outcome(self, scores: PassScores, flops: int) -> Arrays:
-        """From the scores of the `scored` passes, and the arithmetic that those passes took."""
+        """What the task returns: the columns of its own conditions, and the arithmetic that it did."""
         outcome = {name: column[-len(self.conditions) :] for name, column in scores.columns.items()}
         outcome[FLOPS] = np.array([flops + scores.flops], np.float64)
         return outcome
 
     def tables(self, model: GPT2, slots: Slots) -> dict[Source, Donor]:
-        """The donors that need no pass."""
+        """The donors whose values are already known: zeros, and any means or recorded pairs."""
         found: dict[Source, Donor] = {"zero": donors.zeros(slots, model.config)}
         if self.means:
             found["mean"] = self.means.donor(slots)
@@ -117,7 +117,7 @@ class PassesTask(Task):
 
 
 class Gathered:
-    """The outcomes of a job's parts, put together as the outcome of the whole."""
+    """The outcomes of a job's pieces, put together as the outcome of the whole."""
 
     def __init__(self, conditions: int, prompts: int) -> None:
         self.shape = conditions, prompts

@@ -42,7 +42,8 @@ class Workers:
         self.model, self.executor = model, executor
         self.threads = thread_count(model.threads if threads is None else threads)
         self.store: TaskStore | None = None
-        self.doubted: str | None = None  # an array of saved outcomes that came from the caller's function
+        # In a resumed run whose metric is a Python function: that metric's column, until `_confirm` passes.
+        self.doubted: str | None = None
         self._connection: Connection | None = None
 
     def connect(self) -> Connection | None:
@@ -57,7 +58,7 @@ class Workers:
         return_freed_memory()
 
     def map(self, tasks: Sequence[Task]) -> Iterator[Arrays]:
-        """Their outcomes, in order. Each is saved when it is ready, which may be earlier."""
+        """The tasks' outcomes, in order. Each is saved as soon as it is ready, even if out of order."""
         if self.doubted:
             self._confirm(self.doubted, tasks)
         if connection := self.connect():
@@ -68,7 +69,7 @@ class Workers:
         return self.store.load(task.name) if self.store else None
 
     def _confirm(self, array: str, tasks: Sequence[Task]) -> None:
-        """No hash can tell one function from another, so one saved task is done again and compared."""
+        """Refuse to resume with another metric. A function has no hash, so a saved task is run again."""
         for task in tasks:
             saved = self._saved(task)
             if saved is None or array not in saved:
@@ -95,7 +96,8 @@ class Workers:
         def send() -> None:
             slots = connection.slots()
             while unsent and len(ready) < 4 * slots:  # bounds the outcomes that wait in memory
-                # A second task for each slot hides the round trip, but at the end would leave slots idle.
+                # `slots` is how many tasks the executor runs at once. Sending twice that many hides the
+                # round trip, but near the end it would leave some workers idle while others have a queue.
                 if len(running) >= (2 * slots if len(unsent) > slots else slots):
                     return
                 index, task = unsent.popleft()

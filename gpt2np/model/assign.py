@@ -1,4 +1,4 @@
-"""The one place where a planned pass replaces or steers anything."""
+"""Where the engine replaces or steers a node. For edges, see `receive` in `edge_ops.py`."""
 
 import math
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ How = Literal["replace", "add"]
 
 @dataclass(frozen=True)
 class Assignment:
-    """In each of `rows`, the units that its mask holds take their values from its row of the donor.
+    """For each i, the units in `masks[mask[i]]` of row `rows[i]` are set from the donor's `source_rows[i]`.
 
     A unit is a head, a neuron or one weight of a pattern; or else the whole row.
     """
 
     rows: np.ndarray
     source_rows: np.ndarray  # [row]
-    mask: np.ndarray  # [row]: its place in `masks`, which rows share so that a plan stays small
+    mask: np.ndarray  # [row]: an index into `masks`. Rows share masks, so that a plan stays small
     masks: np.ndarray  # bool [mask, unit]
     table: np.ndarray | None  # the donor; None for the live array itself, which holds the other passes too
     how: How = "replace"
@@ -31,12 +31,12 @@ class Assignment:
         return self.masks[self.mask, :, None]
 
     def only(self, kept: np.ndarray) -> Assignment:
-        """For the rows that a bool [row] holds."""
+        """The same assignment, for only the rows where `kept` is true."""
         return replace(self, rows=self.rows[kept], source_rows=self.source_rows[kept], mask=self.mask[kept])
 
 
 def assign(live: np.ndarray, edits: Sequence[Assignment]) -> None:
-    """Into a site's array, as [row, unit, width], in order."""
+    """Apply the edits in order, in place, to a site's activations [row, unit, width]."""
     for edit in edits:
         values = live[edit.rows]
         new = (live if edit.table is None else edit.table)[edit.source_rows]
@@ -48,7 +48,7 @@ def assign(live: np.ndarray, edits: Sequence[Assignment]) -> None:
 
 
 def d_assign(gradient: np.ndarray, edits: Sequence[Assignment]) -> None:
-    """Turn the first rows' gradient after the edits into that before them. Donors count as constants."""
+    """Carry the own rows' gradient back through the edits, in place. What was replaced passes none back."""
     for edit in (each.only(each.rows < len(gradient)) for each in reversed(edits) if each.how == "replace"):
         values = gradient[edit.rows]
         left = np.float32(0) if edit.within is None else values - _projected(values, edit.within)

@@ -1,7 +1,8 @@
 """Causal attention and its derivative, over rows that many prompts and conditions may share.
 
-The work goes in tiles of a few queries and the links that they see. Within a tile, a pattern is
-[link, head, query].
+Since rows are shared, a prompt's keys are not adjacent. A query finds them by following a chain of links back
+to the first token (see `Context` in `layout.py`). The work goes in tiles of a few queries and the links that
+they see. Within a tile, a pattern is [link, head, query].
 """
 
 from collections.abc import Iterator, Mapping
@@ -32,7 +33,7 @@ class _Tile(NamedTuple):
         return scores
 
     def write(self, pattern: np.ndarray, by_position: np.ndarray) -> None:
-        """Into [row, head, key position]."""
+        """Copy a tile's pattern into `by_position`, which is [row, head, key position]."""
         keys = index_or_slice(self.position)
         if isinstance(keys, slice):  # as in the tiles of one long prompt
             by_query = pattern.transpose(2, 1, 0)
@@ -150,7 +151,7 @@ def _attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, scale: float, layout
 def attend(pattern: Array, v: Array) -> Array:
     """[row, head, d_head]: the values of the tokens so far, weighted by the pattern."""
     if made_by(pattern, attention_pattern):
-        # The pattern is closed, so only a tile of it need exist at a time.
+        # Nothing reads or edits the pattern, so one fused op computes it a tile at a time.
         return _attention(*pattern.inputs, v, *pattern.constants)
     return _attend(pattern, v)
 

@@ -1,7 +1,7 @@
 """The loop that runs a plan backward: its steps reversed, with each gather turned into a scatter.
 
-Gradients are taken for the own rows. Those share nothing, so no two passes' gradients are ever summed. Every
-cell after an own one must be own too.
+Gradients are taken only for own rows, since a shared row would sum the gradients of several passes. If a cell
+has an own row, the later cells of its prompt must too, because its gradient comes back through them.
 """
 
 from collections.abc import Collection, Iterator
@@ -15,7 +15,7 @@ from gpt2np.model.steps import Call, Step
 
 
 def backward(run: Execution, seed: np.ndarray, wanted: Collection[Step]) -> Iterator[tuple[Step, np.ndarray]]:
-    """From the gradient at the last step's own rows, that at each wanted step, from the last to the first."""
+    """Yield the gradient at each wanted step, last step first. `seed` is the gradient at the plan's end."""
     plan = run.plan
     on_the_way = set(wanted)
     for step in plan.steps:
@@ -23,7 +23,7 @@ def backward(run: Execution, seed: np.ndarray, wanted: Collection[Step]) -> Iter
             on_the_way.add(step)
 
     gradients = {plan.last: seed}
-    sums: dict[Step, np.ndarray] = {}  # for every row, the gradients that ops add to in place
+    sums: dict[Step, np.ndarray] = {}  # gradients that ops add to in place (see Op.adds_up), for all rows
     for step in reversed(plan.steps):
         if step in sums:
             added = sums.pop(step)[: plan.steps[step].own_rows]

@@ -14,7 +14,7 @@ _one_at_a_time = threading.Lock()
 
 
 def _compile_through_cache(dispatcher: Any, arguments: tuple) -> Any:
-    """numba runs whatever code its cache holds, so a hash is kept beside it to catch damage."""
+    """numba runs whatever code its cache holds, so we keep a hash of the cache, to catch damaged files."""
     folder = Path(dispatcher.stats.cache_path)
     name, version = f"kernels.{dispatcher.__name__}", "py{}{}".format(*sys.version_info)
     seal = folder / f"{name}.{version}.sha256"

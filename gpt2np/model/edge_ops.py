@@ -9,7 +9,7 @@ from gpt2np.model import kernels
 from gpt2np.model.layout import Layout
 from gpt2np.model.steps import op
 
-Heads = Sequence[tuple[int, int]]  # each one's place in z, which may lack dead heads, and its number
+Heads = Sequence[tuple[int, int]]  # each head's index in z, which holds only live heads, and its number
 
 
 def d_head_changes(
@@ -38,7 +38,7 @@ def _by_head(attn_out: Linear, z: np.ndarray) -> np.ndarray:
 def _in_groups(
     changes: Sequence[np.ndarray], weights: np.ndarray, layout: Layout
 ) -> Iterator[tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]]:
-    """As the kernels take them: a few arrays of changes, their rows, and their weights."""
+    """The arguments of each call to a kernel: a few arrays of changes, their rows, and their weights."""
     at_once = kernels.ARRAYS_AT_ONCE
     column = 0
     for first in range(0, len(changes), at_once):
@@ -46,7 +46,7 @@ def _in_groups(
         rows = np.array(layout.index[first : first + at_once])
         senders = sum(change.shape[1] for change in some)
         their_weights = np.ascontiguousarray(weights[:, :, column : column + senders])
-        padding = (some[0],) * (at_once - len(some))  # a kernel's tuple has one length
+        padding = (some[0],) * (at_once - len(some))  # the kernel is compiled for a tuple of fixed length
         yield (*some, *padding), rows, their_weights
         column += senders
 

@@ -14,7 +14,8 @@ Assign = Callable[[np.ndarray, Sequence[assign.Assignment]], None]
 
 
 def take(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-    # A row of -1 is about to be replaced whole, so what it starts as does not matter.
+    # The planner writes -1 for a row that is about to be replaced whole, so any value will do there. If all
+    # of a step's rows are like that, its input may have no row to take.
     if len(array) == 0 and not isinstance(rows, slice):
         return np.zeros((len(rows), *array.shape[1:]), array.dtype)
     return array[rows]
@@ -40,7 +41,7 @@ class Execution:
 
     @without_overflow_warnings
     def value(self, wanted: Step) -> np.ndarray:
-        """Run the steps that lead to one, and no others. Until a step reads it, its array is live."""
+        """Run just the steps that `wanted` needs. The caller may write to the result until it is read."""
         for step in in_order(wanted, self.done):
             self.values[step] = self._compute(step)
             self.done.add(step)
@@ -82,10 +83,10 @@ class Execution:
         return live
 
     def _is_shared(self, step: Step) -> bool:
-        """Whether anything but the stop at hand can see its array."""
+        """Whether a step's array has another reader, in which case a stop must edit a copy."""
         return self._readers[step] > 1 or step in self.was_read or step in self.keep
 
 
 def _shape_alone(array: np.ndarray) -> np.ndarray:
-    """Activations without their memory. Integers say where things are, and stay."""
+    """A stand-in of the same shape that takes no memory. Arrays of indices are kept as they are."""
     return np.broadcast_to(np.float32(0), array.shape) if array.dtype == np.float32 else array

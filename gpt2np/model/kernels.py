@@ -63,7 +63,7 @@ def norm(x: Any, gain: Any, bias: Any, epsilon: Any, centres: Any, out: Any) -> 
 
 @kernel(_in(F32, 3), _in(F32, 3), _in(F32), F32, BOOL, _out(F32, 3), sums=True, on_first_use=True)
 def d_norm(gradient: Any, x: Any, gain: Any, epsilon: Any, centres: Any, out: Any) -> None:
-    """Over [row, unit, width]. Where x has one unit, it is the input of all the gradient's."""
+    """Arrays are [row, unit, width]. If `x` has only one unit, every unit of the gradient shares it."""
     rows, units, width = gradient.shape
     normed, scale = np.empty(width, np.float32), f32(0)
     for row in range(rows):
@@ -214,7 +214,7 @@ def masked_softmax(scores: Any, visible: Any, scale: Any, peak: Any, total: Any)
 
 @kernel(_in(F32, 2), F32, _out(F32), _out(F32, 2), on_first_use=True)
 def d_softmax(pattern: Any, scale: Any, expected: Any, gradient: Any) -> None:
-    """Turn the gradient by a pattern into that by its scores. `expected` is scratch space, at zero."""
+    """Carry `gradient` from a pattern back to its scores, in place. `expected` is scratch, at zero."""
     keys, columns = pattern.shape
     for key in range(keys):
         for column in range(columns):
@@ -240,7 +240,9 @@ _TERMS = types.UniTuple(_out(F32, 3), ARRAYS_AT_ONCE), _in(INT, 2), _in(F32, 3),
 def add_terms(changes: Any, change_rows: Any, weights: Any, mask: Any, sums: Any) -> None:
     """sums[row] += weights[mask[row]] @ that row's changes, for weights that are mostly zero.
 
-    The senders are those of the first array of changes, then those of the next.
+    This is where the engine keeps or drops an edge. `sums` is [row, receiver, d_model], and `weights` is
+    [mask, receiver, sender]. Senders are numbered through `changes[0]`, then `changes[1]`, and so on.
+    `change_rows[n, row]` is the row of `changes[n]` to read.
     """
     found, weight = np.empty(weights.shape[2], np.int64), np.empty(weights.shape[2], np.float32)
     for row in range(len(sums)):
@@ -310,10 +312,15 @@ def add_weighted_gaps(weights: Any, p: Any, q: Any, p_rows: Any, q_rows: Any, to
 def number_pairs(
     left: Any, right: Any, previous: Any, count: Any, table: Any, lefts: Any, ids: Any, firsts: Any
 ) -> int:
-    """Give equal pairs (left, right) equal ids, in order of appearance from `count`; return how many.
+    """Fill `ids` so that two cells have the same id just when their pairs (left, right) are equal.
 
-    A cell whose id is not -1 keeps it to itself. Where `previous` names a cell, that cell's id is the left.
-    `table` is a hash table full of -1. `lefts[id]` and `firsts[id]` receive an id's left and its first cell.
+    The planner uses the ids as rows. New ids count up from `count`, and the final count is returned. For
+    example, from 0, the pairs (7, 1), (7, 2), (7, 1) get the ids 0, 1, 0. `firsts[id]` is set to the first
+    cell with that id.
+
+    A cell that already has an id, which is an own row, is skipped, and no other cell is given that id.
+    If `previous[cell]` is an earlier cell, that cell's id is used in place of `left[cell]`. Then equal ids
+    mean equal prefixes. `table`, a hash table that starts full of -1, and `lefts` are scratch space.
     """
     last_slot = len(table) - 1
     for cell in range(len(right)):

@@ -10,7 +10,10 @@ from gpt2np.model import kernels
 
 @dataclass(frozen=True)
 class Context:
-    """What each row attends to: a chain of links from its own token back to its prompt's first."""
+    """What each row attends to: a chain of links from its own token back to its prompt's first token.
+
+    A link is one token's key and value, after one particular prefix. Prompts that begin alike share links.
+    """
 
     tip: np.ndarray  # [row] its own token's link
     previous: np.ndarray  # [link] the link one token earlier, or -1
@@ -35,7 +38,8 @@ class Layout:
     # Rounding depends on a product's shape. So that passes can be compared bit for bit, the rows before
     # each cut are multiplied on their own.
     cuts: tuple[int, ...] = ()
-    # For each array that is passed whole: its row for each link of the context, or else for each row.
+    # For each input that is passed whole (see Op.gathered), which of its rows to read. In attention there is
+    # an entry for each link, and in other ops an entry for each row of the output.
     index: tuple[np.ndarray, ...] = ()
     context: Context | None = None
 
@@ -47,7 +51,7 @@ class Layout:
         return batches
 
 
-PLAIN = Layout()  # of arrays that no plan has arranged: the rows are one prompt
+PLAIN = Layout()  # for an op called with no plan: the rows are the tokens of one prompt, in order
 
 
 def even_slices(start: int, stop: int, most: int) -> list[slice]:

@@ -188,7 +188,8 @@ def linear(x: Array, w: Linear) -> Array:
     if isinstance(x, Call) and x.op in _KERNEL_OF:
         firsts = [each for each in x.inputs if made_by(each, _linear) and each.inputs == x.inputs[0].inputs]
         if len(firsts) == len(x.inputs):
-            # The neurons are closed, so only a tile of them need exist at a time. A gradient opens them.
+            # Nothing reads or edits the neurons, so one fused op computes the MLP a tile at a time. That op
+            # has no derivative, so a pass that needs gradients opens the site "neurons".
             return _feed_forward(
                 *firsts[0].inputs, _KERNEL_OF[x.op], w, *(each.constants[0] for each in firsts)
             )

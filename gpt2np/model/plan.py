@@ -20,14 +20,17 @@ class Cells:
     positions: np.ndarray
     previous: np.ndarray  # the cell one token earlier, or -1. Several answers may follow one prompt
     readout: np.ndarray  # the cells whose final stream is wanted
-    own: np.ndarray  # cells that share no row, and come first in every array
-    keep_own: bool = True  # a caller is to see them, so they are computed even where nothing reads them
+    own: np.ndarray  # cells that get own rows, which are never shared and come first in every array
+    keep_own: bool = True  # compute own rows even where no score depends on them, for a caller to read
     cuts: tuple[int, ...] = ()  # see Layout
 
 
 @dataclass(frozen=True)
 class Swap:
-    """An edit at one site of one layer. A site's swaps apply in order. Those that `discard` never overlap."""
+    """An edit at one place, given for every cell. The planner turns it into assignments to rows.
+
+    A place's swaps apply in order. Two swaps that both discard must not cover the same unit of a cell.
+    """
 
     masks: np.ndarray  # bool [mask, unit]: the units that are replaced. Mask 0 is empty
     mask: np.ndarray  # [cell] a row of `masks`
@@ -43,12 +46,12 @@ class Swap:
         return self.how == "replace" and self.within is None
 
     def assignment(self) -> Assignment:
-        """For an array that has a row for each cell."""
+        """This swap as an assignment into an array that has one row for each entry of `mask`."""
         rows = np.flatnonzero(self.mask)
         return Assignment(rows, self.source[rows], self.mask[rows], self.masks, self.table, self.how)
 
     def assignments(self) -> list[Assignment]:
-        """The `assignment`, in a part for each basis if there are any."""
+        """The `assignment`. An edit within subspaces is split, since an assignment has only one basis."""
         whole = self.assignment()
         if self.within is None:
             return [whole]
@@ -75,17 +78,19 @@ def no_swaps(place: Place) -> Sequence[Swap]:
 class StepPlan:
     rows: int
     own_rows: int
-    reads: list[np.ndarray | slice]  # for each gathered input, its row for each row; for a `Given`, the cell
+    # For each gathered input, the row of that input that each of this step's rows reads. A `Given` has no
+    # input, and reads cells instead.
+    reads: list[np.ndarray | slice]
     layout: Layout = PLAIN
     edits: list[Assignment] = field(default_factory=list)
-    units: int = 1  # in a row that is edited
+    units: int = 1  # how many units the edits divide a row into
 
 
 @dataclass(frozen=True)
 class Plan:
     steps: dict[Step, StepPlan]  # in order
     readout: np.ndarray  # for each cell that is read out, its row of the last step
-    row_of_cell: dict[Step, np.ndarray]  # for the steps that were asked about; -1 where it is not computed
+    row_of_cell: dict[Step, np.ndarray]  # for the steps given as `locate`; -1 if a cell's row was dropped
 
     @property
     def last(self) -> Step:

@@ -2,6 +2,8 @@
 
 Going forward, two cells share a row of a step when they share every row that it is computed from, and are
 edited alike. Going backward, rows that no readout can see are dropped. Nothing here knows any model.
+
+`engine/__init__.py` has a worked example. Start reading at `make_plan`, at the end of this file.
 """
 
 from collections import Counter
@@ -22,13 +24,16 @@ _NO_CELLS = np.empty(0, np.int64)
 
 class _Numbered(NamedTuple):
     row: np.ndarray  # [cell]
-    cell: np.ndarray  # [row] one of the cells that have it
+    cell: np.ndarray  # [row] the first cell that has this row
 
 
 def _number(
     left: np.ndarray, right: np.ndarray, own: np.ndarray = _NO_CELLS, previous: np.ndarray = _NO_CELLS
 ) -> _Numbered:
-    """A row for each distinct pair (left, right). With `previous`, a cell's left is that cell's row."""
+    """Give cells the same row when their pairs (left, right) are equal. `own` cells get the first rows.
+
+    With `previous`, the row of a cell's previous token stands in for `left`, so rows are distinct prefixes.
+    """
     cells = len(right)
     row, cell = np.full(cells, -1), np.empty(cells, np.int64)
     row[own] = np.arange(len(own))
@@ -41,7 +46,7 @@ def _number(
 
 
 def _number_together(columns: Sequence[np.ndarray], own: np.ndarray = _NO_CELLS) -> _Numbered:
-    """A row for each distinct way to take one value from every column."""
+    """Give cells the same row when they agree in every one of these arrays [cell]."""
     distinct = list({id(column): column for column in columns}.values())
     numbered = _number(distinct[0], distinct[-1], own)
     for column in distinct[1:-1]:
@@ -52,8 +57,8 @@ def _number_together(columns: Sequence[np.ndarray], own: np.ndarray = _NO_CELLS)
 class _Chain(NamedTuple):
     """The distinct prefixes that a causal step reads. Each is a link: one token after an earlier link."""
 
-    tip: np.ndarray  # [row]
-    previous: np.ndarray  # [link]
+    tip: np.ndarray  # [row] the link of the row's own token
+    previous: np.ndarray  # [link] the link one token earlier, or -1
     position: np.ndarray  # [link]
 
 
@@ -62,20 +67,23 @@ class _Rows:
 
     def __init__(self, count: int, reads: Sequence[np.ndarray | None]) -> None:
         self.count = count
-        # For each input, the row that each row reads, or -1; None where that is the same row. In a chain,
-        # the inputs that are passed whole are read by link.
+        # reads[n][row] is the row of input n that this row is computed from, or -1 if it needs none.
+        # reads[n] is None if row i simply reads row i. In attention, keys and values are indexed by link.
         self.reads = reads
         self.chain: _Chain | None = None
         self.swaps: list[Swap] = []  # by row, not by cell
-        self.wanted: list[np.ndarray] = []  # the rows that each reader reads
-        self.followed: list[_Rows] = []  # the readers that read row for row
-        # Known once it is settled:
+        self.wanted: list[np.ndarray] = []  # for each later step that gathers from this one, the rows read
+        self.followed: list[_Rows] = []  # the later steps whose row i reads this step's row i
+        # Set by `settle`:
         self.kept: np.ndarray  # the rows that are computed
-        self.renumbered: np.ndarray  # [row] its place among those, or -1
-        self.links: np.ndarray  # those of the chain that the kept rows see
+        self.renumbered: np.ndarray  # [row] its index in `kept`, or -1 if it is dropped
+        self.links: np.ndarray  # the links that the kept rows attend to
 
     def settle(self, always: int) -> None:
-        """Keep the rows that are read, and the first few `always`. Every reader must have been settled."""
+        """Choose the rows to compute: the first `always` rows, and every row that a later step reads.
+
+        The later steps must have been settled already.
+        """
         readers = self.followed
         if not self.wanted and not self.swaps and all(each.kept is readers[0].kept for each in readers):
             self.kept, self.renumbered = readers[0].kept, readers[0].renumbered  # as most steps do
@@ -88,7 +96,7 @@ class _Rows:
             self.links = np.flatnonzero(seen)
 
     def _needed(self, always: int) -> np.ndarray:
-        """bool [row]: those that a reader reads, and the donors of those."""
+        """bool [row]: the rows that later steps read, and the rows that are their donors at this stop."""
         needed = np.zeros(self.count + 1, bool)  # the last is for -1
         needed[:always] = True
         for rows in self.wanted:
@@ -131,7 +139,7 @@ def _share_call(step: Call, inputs: list[np.ndarray], count: int, cells: Cells) 
 
 
 def _share_causal_call(inputs: list[np.ndarray], cells: Cells) -> tuple[np.ndarray, _Rows]:
-    """Cells share a row when they share the first input's, and the other inputs' at every token so far."""
+    """In attention, cells share a row when they share a query, and every key and value of their prefix."""
     at_cell, *over_prefix = inputs
     token = over_prefix[0]
     if any(column is not token for column in over_prefix):
@@ -148,12 +156,15 @@ def _share_causal_call(inputs: list[np.ndarray], cells: Cells) -> tuple[np.ndarr
 def _share_stop(
     computed: np.ndarray, count: int, swaps: Sequence[Swap], cells: Cells
 ) -> tuple[np.ndarray, _Rows]:
-    """The computed rows, then a copy for each distinct way in which one of them is edited."""
+    """Like `_share_call`, for a stop. `computed` has each cell's row before the edits.
+
+    The stop has all `count` rows of its input, and then a copy for each distinct edit of one of those rows.
+    """
     swaps = _by_donor_row(swaps, computed)
     edited = np.flatnonzero(sum(swap.mask for swap in swaps))
     if len(edited) == 0:
         return computed, _Rows(count, [None])
-    edited = edited[computed[edited] >= len(cells.own)]  # an own row is edited where it is
+    edited = edited[computed[edited] >= len(cells.own)]  # an own row is edited in place, with no copy
 
     # A row that is replaced whole no longer depends on what it was.
     replaced = sum(swap.masks.sum(axis=1)[swap.mask[edited]] for swap in swaps if swap.discards)
@@ -176,13 +187,16 @@ def _share_stop(
 
 
 def _by_donor_row(swaps: Sequence[Swap], computed: np.ndarray) -> list[Swap]:
-    """A row that would be replaced by itself, as in a corrupt prompt's shared prefix, is left alone."""
+    """Turn each swap's donor cells into rows, and cancel any edit that would replace a row with itself.
+
+    That happens when resampling the tokens before a prompt and its pair first differ.
+    """
     found: list[Swap] = []
     for swap in swaps:
         if swap.table is None:
             donor = computed[swap.source]
             is_itself = donor == computed
-            if not swap.discards:  # it may follow another edit, some of which it would then undo
+            if not swap.discards:  # after another edit, taking the row's own value would undo some of that
                 is_itself &= sum(earlier.mask for earlier in found) == 0
             swap = replace(swap, mask=np.where(is_itself, 0, swap.mask), source=donor)
         found.append(swap)

@@ -18,7 +18,10 @@ QUERIES_TOGETHER = 4  # own rows of one round belong to different prompts, so th
 
 
 class Rounds:
-    """The shared rows run first. They must read no own row, and own rows none of a later round."""
+    """Call `shared` for the prompts, and then `own` once for each new token.
+
+    A shared row must not depend on an own row, nor an own row on any row of a later round.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -27,12 +30,12 @@ class Rounds:
         self.past: dict[Step, np.ndarray] = {}
 
     def shared(self) -> np.ndarray:
-        """The last step's shared rows."""
+        """Run all the shared rows, and return their final streams."""
         spans = {step: slice(planned.own_rows, planned.rows) for step, planned in self.plan.steps.items()}
         return _Round(self, spans, cuts=()).final()
 
     def own(self, rows: slice) -> np.ndarray:
-        """Some of the last step's own rows."""
+        """Run one round's own rows, and return their final streams."""
         cuts = tuple(range(QUERIES_TOGETHER, rows.stop - rows.start, QUERIES_TOGETHER))
         return _Round(self, dict.fromkeys(self.plan.steps, rows), cuts).final()
 
@@ -78,7 +81,7 @@ def _within(read: np.ndarray | slice, span: slice, start: int) -> np.ndarray | s
 
 
 def _assign_from_a_copy(live: np.ndarray, edits: Sequence[Assignment]) -> None:
-    """An own row is edited where it is, but as a donor it must give what it had computed."""
+    """Own rows are edited in place, but a donor must give its value from before the edits. So copy first."""
     if edits:
         computed = live.copy()
         assign(live, [replace(edit, table=computed) if edit.table is None else edit for edit in edits])

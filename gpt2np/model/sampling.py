@@ -37,7 +37,7 @@ class Sampling:
 
     @without_overflow_warnings  # at a temperature near zero, a weight of e**-inf is rightly 0
     def choose(self, logits: np.ndarray, row: int, step: int) -> int:
-        """Each prompt's row and each step have a draw of their own, so the batch plays no part."""
+        """The next token. Its draw is seeded by the prompt's number and the step, never by the batch."""
         if self.seed is None:
             return int(logits.argmax())
         weights = np.exp((logits.astype(np.float64) - logits.max()) / (self.temperature or 1))

@@ -22,10 +22,13 @@ class Op:
     compute: Callable[..., np.ndarray]
     derivative: Callable[..., tuple[np.ndarray | None, ...]] | None = None
     linear: bool = False  # the derivative reads only the arrays' shapes, so they need not be kept for it
-    laid_out: bool = False  # both take the plan's `layout`
-    gathered: int | None = None  # the arrays after this many are passed whole, and read through the layout
-    adds_up: bool = False  # the derivative adds to those arrays' gradients, which it gets in their place
-    causal: bool = False  # a row reads the whole arrays at its own token and at every earlier one
+    laid_out: bool = False  # `compute` and `derivative` both take the plan's `layout`
+    # An input is usually gathered: its rows are copied out to line up with the output's. If this is set, only
+    # that many inputs are. The rest, such as keys and values, are passed whole, and the layout indexes them.
+    gathered: int | None = None
+    # In place of each input that is passed whole, the derivative is given that input's gradient to add to.
+    adds_up: bool = False
+    causal: bool = False  # a row reads the whole inputs at its own token and at every earlier token
 
     def __call__(self, *arguments: Any) -> Array:
         inputs = tuple(argument for argument in arguments if isinstance(argument, Step))
@@ -72,7 +75,7 @@ class Call(Step):
         super().__init__(*inputs)
         self.op, self.constants = op, constants
         self.n_gathered = len(inputs) if op.gathered is None else op.gathered
-        self.unread: dict[int, np.ndarray] = {}  # for an input that is passed whole, the cells that skip it
+        self.unread: dict[int, np.ndarray] = {}  # by input passed whole, bool [cell]: the cell never reads it
 
 
 class Stop(Step):

@@ -15,7 +15,7 @@ def is_open(layer: int, site: str, opened: Container[str | Place]) -> bool:
 
 
 def trace(weights: Weights, cells: Cells, opened: Container[str | Place]) -> Step:
-    """The final stream. `opened` holds sites, for every layer, or places. Any other site leaves no step."""
+    """Record the pass, and return its last step. `opened` holds places, or sites to open in every layer."""
 
     def site(layer: int, name: str, x: Step) -> Step:
         if not is_open(layer, name, opened):

@@ -1,4 +1,4 @@
-"""Conditions on edges, run on one set of slots."""
+"""Running conditions on edges: their masks of kept edges, and which conditions to run together."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,12 +17,13 @@ from gpt2np.model.planner import make_plan
 from gpt2np.model.steps import made_by
 
 RUN_BYTES, RUN_CELLS = 170 * 2**20, 10_000  # for the lanes that are run together
-# A circuit runs beside a larger one if it needs this share of that one's senders, and no others.
+# A circuit runs together with a larger circuit if it needs at least this share of the larger circuit's
+# senders, and no other sender.
 LIKENESS = 0.6
 
 
 def kept_edges(condition: Condition, classes: Classes, graph: Graph) -> np.ndarray:
-    """bool [class, sender, receiver]"""
+    """bool [class, sender, receiver]: the edges that a condition leaves live, in each class of slots."""
     kept = np.tile(graph.valid.ravel(), (classes.count, 1))
     for edit in condition.edits:
         dropped = np.zeros_like(kept)
@@ -47,7 +48,7 @@ def kept_anywhere(condition: Condition, graph: Graph) -> np.ndarray:
 
 
 def is_sparse(condition: Condition, graph: Graph) -> bool:
-    """Whether it has fewer terms from the empty circuit than from the model."""
+    """Whether a condition keeps under half of the edges, so that adding to the empty circuit is cheaper."""
     return bool(2 * kept_anywhere(condition, graph).sum() < graph.valid.sum())
 
 
@@ -60,6 +61,7 @@ def trace_conditions(
     for_gradients: bool = False,
     could_be_kept: Edges | None = None,
 ) -> EdgeTrace:
+    """The steps for one lane of each condition. Each condition has a mask for each class of slots."""
     graph = Graph.of(donors.model.config)
     classes = donors.slots.classes(at for each in conditions for edit in each.edits for at in edit.positions)
     kept = np.concatenate([kept_edges(condition, classes, graph) for condition in conditions])
@@ -70,7 +72,7 @@ def trace_conditions(
 class Finals(NamedTuple):
     conditions: list[Condition]
     streams: np.ndarray  # [row, d_model]
-    rows: np.ndarray  # [condition, slot read]
+    rows: np.ndarray  # [condition, slot read]: a row of `streams`
 
 
 class EdgePasses:
@@ -82,22 +84,25 @@ class EdgePasses:
         """Some of the conditions at a time, with their final streams."""
         sparse = [condition for condition in conditions if is_sparse(condition, self.graph)]
         yield from self.run_together([each for each in conditions if each not in sparse], from_empty=False)
-        for family in self._families(sparse):
-            yield from self.run_together(family, from_empty=True)
+        for group in self._similar_groups(sparse):
+            yield from self.run_together(group, from_empty=True)
 
-    def _families(self, conditions: Sequence[Condition]) -> list[list[Condition]]:
-        """Lanes share rows, but each pays for every head that any of them needs."""
+    def _similar_groups(self, conditions: Sequence[Condition]) -> list[list[Condition]]:
+        """Group the conditions that need much the same senders.
+
+        Conditions that run together share rows, but each computes every head that any of the group needs.
+        """
         live = {each: self.donors.live_senders(kept_anywhere(each, self.graph)) for each in conditions}
-        families: list[list[Condition]] = []
+        groups: list[list[Condition]] = []
         for condition in sorted(conditions, key=lambda each: -live[each].sum()):
-            for family in families:
-                mine, theirs = live[condition], live[family[0]]
-                if (mine <= theirs).all() and mine.sum() >= LIKENESS * theirs.sum():
-                    family.append(condition)
+            for group in groups:
+                needed, of_largest = live[condition], live[group[0]]
+                if (needed <= of_largest).all() and needed.sum() >= LIKENESS * of_largest.sum():
+                    group.append(condition)
                     break
             else:
-                families.append([condition])
-        return families
+                groups.append([condition])
+        return groups
 
     def run_together(self, conditions: list[Condition], from_empty: bool) -> Iterator[Finals]:
         if not conditions:
@@ -117,7 +122,11 @@ class EdgePasses:
         yield Finals(conditions, Execution(plan).final()[distinct], rows.reshape(len(conditions), -1))
 
     def _bytes(self, plan: Plan) -> int:
-        """The heads' changes, which are all kept, and the largest input with its norm, beside the usual."""
+        """Estimate a plan's peak memory.
+
+        It holds every head's change until the end, the widest receivers' input twice (before and after the
+        norm), and about ten more vectors for each row, as any pass does.
+        """
         changes, inputs = 0, 0
         for step, planned in plan.steps.items():
             if made_by(step, head_changes):

@@ -25,7 +25,7 @@ SMALL_SENDER_WIDTH = 157 * 768  # GPT-2 small's senders times its d_model
 
 
 def source_of(condition: Condition) -> Source:
-    """The unedited model can ride with any replacement."""
+    """The one source that a condition's edges are replaced from. With no edits, any source will do."""
     return condition.edits[0].source if condition.edits else "zero"
 
 
@@ -38,7 +38,7 @@ def edge_donors(task: PassesTask, model: GPT2, slots: Slots, source: Source) -> 
 
 @dataclass(frozen=True)
 class EdgeTask(PassesTask):
-    """Its conditions have one source."""
+    """Scores conditions on edges. They all take their replacements from the same source."""
 
     @property
     def reads_pairs(self) -> bool:
@@ -47,13 +47,14 @@ class EdgeTask(PassesTask):
     def cut(self, model: GPT2) -> list[Piece]:
         whole, graph = self.whole(), Graph.of(model.config)
         lengths = [slot_count(self.prompts[sample]) for sample in whole.samples]
-        # What a token holds grows with the senders, and with their width.
+        # The memory for each token grows with the number of senders, and with their width.
         most_tokens = TASK_TOKENS * SMALL_SENDER_WIDTH / (graph.n_senders * model.config.d_model)
         sparse = {index for index in whole.conditions if is_sparse(self.conditions[index], graph)}
         dense = [index for index in whole.conditions if index not in sparse]
         kinds = [(whole.conditions, most_tokens)]
-        # Dense conditions share most of the model's rows, so few prompts fill a task of them. With recorded
-        # pairs the two kinds share no work, so even a small job can have a task of each, for two threads.
+        # Dense conditions, which keep most edges, share many rows with each other. So they go in tasks of
+        # many conditions and few prompts. If the corrupt pairs are already recorded, sparse and dense
+        # conditions have no work in common, so even a small job is split in two, to use two threads.
         if len(dense) > FEW_CONDITIONS or (dense and self.pairs):
             kinds = [(sorted(sparse), most_tokens), (dense, min(most_tokens, TASK_CELLS / len(dense)))]
         parts = []

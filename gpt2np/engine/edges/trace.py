@@ -53,9 +53,11 @@ class EdgeDonors:
 
     def __init__(self, model: GPT2, slots: Slots, output: Donor, resampled: bool) -> None:
         self.model, self.slots, self.output, self.resampled = model, slots, output, resampled
-        # Before a pair's first differing token, a sender is its own donor whatever the edges.
+        # bool [slot]: where dropping an edge can change anything. Before the first token at which a pair
+        # differs, resampling replaces a value with an equal value.
         self.matters = slots.differing() if resampled else np.ones(len(slots), bool)
-        # f(mean) is not mean(f). But a node whose inputs are all resampled is itself resampled.
+        # True if a node that reads only donors' outputs gives its own donor's output, and can be skipped.
+        # That holds for resampling from pairs of equal length. It fails for means: f(mean) is not mean(f).
         self.consistent = resampled and bool((slots.positions[0] == slots.positions[1]).all())
 
     @functools.cached_property
@@ -82,7 +84,7 @@ class EdgeDonors:
         }
 
     def of(self, samples: Sequence[int]) -> EdgeDonors:
-        """For some of the prompts, with nothing computed again."""
+        """The donors of some of the prompts, with nothing computed again."""
         slots = Slots([self.slots.prompts[sample] for sample in samples])
         index = self.slots.of(samples)
         some = EdgeDonors(self.model, slots, lambda place: self.output(place).of(index), self.resampled)
@@ -90,7 +92,10 @@ class EdgeDonors:
         return some
 
     def live_senders(self, kept: np.ndarray) -> np.ndarray:
-        """bool [sender]: those whose change can reach the logits along a bool [sender, receiver]."""
+        """bool [sender]: the senders that must be computed, given the `kept` edges [sender, receiver].
+
+        These have a path of kept edges to the logits. The other senders are called dead.
+        """
         graph = Graph.of(self.model.config)
         if self.consistent:
             kept = kept & graph.fed(kept)[:, None]
@@ -98,10 +103,12 @@ class EdgeDonors:
 
 
 class EdgeTrace:
-    """The steps of some lanes whose edges have weights: 1 where kept, 0 where dropped, or in between.
+    """Records the steps of a pass in which each edge has a weight: 1 if kept, 0 if dropped, or in between.
 
-    `kept` is [mask, sender, receiver], and `mask` gives [lane, slot] its row. With `from_empty`, the pass
-    adds to the empty circuit. With `for_gradients`, every sender and receiver that is computed gets a stop.
+    `kept` holds the weights, as [mask, sender, receiver], and `mask[lane, slot]` says which mask a cell uses.
+    An edge has a *term* if its sender's change appears in its receiver's sum. With `from_empty`, the sums
+    start from the empty circuit. With `for_gradients`, every sender and receiver that is computed gets a
+    stop. Edges that `could_be_kept` count as terms even at weight 0, so that their slopes can be found.
     """
 
     def __init__(
@@ -118,9 +125,10 @@ class EdgeTrace:
         self.donors, self.lanes, self.kept = donors, lanes, kept
         self.from_empty, self.for_gradients = from_empty, for_gradients
         self.weights, self.graph = donors.model.weights, Graph.of(donors.model.config)
-        # By cell. Where edges do not matter it is one more mask, which has no terms.
+        # Each cell's mask. Cells where no edge matters get one extra mask, which `_add_terms` leaves empty.
         self.mask = lanes.by_cell(np.where(donors.matters, mask, len(kept)))
-        # bool [sender, receiver]: the edges that have a term in any lane. bool [sender]: those computed.
+        # `has_term` is bool [sender, receiver]: the edges that have a term in any lane.
+        # `live` is bool [sender]: the senders that are computed.
         if from_empty:
             self.has_term = (kept != 0).any(axis=0)
             if could_be_kept is not None:
@@ -129,7 +137,7 @@ class EdgeTrace:
         else:
             self.has_term = (kept != 1).any(axis=0) & self.graph.valid
             self.live = np.ones(self.graph.n_senders, bool)
-        self.changes: list[tuple[np.ndarray, Step]] = []  # so far: some senders, and their changes
+        self.changes: list[tuple[np.ndarray, Step]] = []  # for each place passed: senders, and their changes
         self.senders: dict[Stop, np.ndarray] = {}  # for gradients: each stop's numbers in the graph
         self.receivers: dict[Stop, np.ndarray] = {}
         self.last = forward(
@@ -157,7 +165,10 @@ class EdgeTrace:
         return lookup(Given(self.lanes.by_cell(table.row)), table.values)
 
     def _change(self, place: Place, output: Array, donor: Array, senders: np.ndarray) -> Array:
-        """[row, sender, d_model], from the outputs of a place's live senders and the donors of all."""
+        """[row, sender, d_model]: each sender's live output less its donor's.
+
+        `output` holds only a layer's live heads, but `donor` holds all of the layer's heads.
+        """
         if place.site != "z":
             return copies(output, 1) - donor
         everyone = ends_at(place, self.graph)
@@ -166,6 +177,7 @@ class EdgeTrace:
         return head_changes(output, donor, heads, self.weights.layers[place.layer].attn_out)
 
     def _send(self, place: Place, output: Step) -> Step:
+        """Note the changes of a place's senders, for later receivers. The output itself goes on unedited."""
         senders = ends_at(place, self.graph)
         senders = senders[self.live[senders]]
         if self.for_gradients and len(senders):
@@ -178,11 +190,12 @@ class EdgeTrace:
         return output
 
     def _receive(self, place: Place, stream: Step) -> Step:
+        """The input of a place's receivers: the stream, plus a term for each edge that has one."""
         receivers = ends_at(place, self.graph)
         is_live = np.append(self.live, True)  # the last is for the logits
         receivers = receivers[is_live[self.graph.owner[receivers]]]
         if len(receivers) == 0:
-            return stream  # nothing reads it
+            return stream  # every receiver here belongs to a dead node
         if self.from_empty:
             stream = self._look_up(self.donors.streams[place])
         by_head = SITES[place.site].copied_for_heads
@@ -203,10 +216,11 @@ class EdgeTrace:
         senders = np.concatenate([senders for senders, _ in used])
         terms = self.kept[:, senders, receivers[:, None]].astype(np.float32)  # [mask, receiver, sender]
         if not self.from_empty:
-            terms -= 1
+            terms -= 1  # a kept edge is in the live stream already; a dropped edge's change is subtracted
         terms = np.concatenate([terms, np.zeros_like(terms[:1])])  # for the slots where edges do not matter
-        same = _first_equal(terms)  # lanes that differ only at other receivers share this one's rows
+        same = _first_equal(terms)  # masks that agree at these receivers get one number, and so share rows
         total = receive(stream, Given(same[self.mask]), *(change for _, change in used), terms)
+        # Tell the planner which cells have no term from a change, so that it need not compute that for them.
         starts = np.cumsum([0, *(len(senders) for senders, _ in used)])[:-1]
         reads = np.logical_or.reduceat(terms.any(axis=1), starts, axis=1)  # [mask, change]
         unread = ~reads.T[:, self.mask]  # [change, cell]

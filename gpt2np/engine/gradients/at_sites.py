@@ -21,11 +21,11 @@ from gpt2np.prompts.positions import Position
 
 @dataclass(frozen=True, kw_only=True)
 class GradientTask(PassesTask):
-    """Under its one condition. The outcome has each site's [layer, row, ...], for the rows `at`."""
+    """Gradients under a single condition. The outcome has [layer, token, ...] for each site, at `at`."""
 
     sites: tuple[str, ...]
     at: Position | None
-    longest: int  # a pattern's key positions
+    longest: int  # tokens in the longest prompt, to which patterns are padded
 
     def content(self) -> object:
         return super().content(), self.sites, self.at, self.longest

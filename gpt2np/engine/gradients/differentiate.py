@@ -39,7 +39,7 @@ def score_finals(
     sides: np.ndarray,
     unedited: np.ndarray | None,
 ) -> PassScores:
-    """Ready for a gradient. KL needs the model's `unedited` final stream, which becomes the first pass."""
+    """Score final streams so that a gradient can follow. For KL, the `unedited` stream is scored first."""
     if readout.against_the_model:
         assert unedited is not None
         rows = np.vstack([len(final) + np.arange(len(unedited)), rows])
@@ -48,11 +48,14 @@ def score_finals(
 
 
 class Differentiation:
-    """Gradients are taken in the last `count` lanes, from the first slot `wanted` in each prompt onward.
+    """Call `forward`, then `backward` from a *seed*, which is the gradient at the final stream.
 
-    With `every_row`, those rows are computed even where nothing reads them. In a sparse circuit, the slope
-    of an edge at zero needs its sender's change all the same. With `beside_the_model`, the lane before those
-    lanes is the unedited model, which is run forward only.
+    Gradients are taken in the last `count` lanes. In each prompt, the first `wanted` slot and all later slots
+    get own rows.
+
+    With `every_row`, own rows are computed even where no score depends on them. A sparse circuit needs that,
+    because the slope of a dropped edge uses its sender's change. With `beside_the_model`, one more lane comes
+    before those lanes. It is the unedited model, and is only run forward.
     """
 
     def __init__(
@@ -85,7 +88,10 @@ class Differentiation:
         swaps: Swaps = no_swaps,
         unedited: SlotValues | None = None,
     ) -> None:
-        """`stops` will be asked for gradients, and `keep` for values. KL needs the `unedited` finals."""
+        """Run the pass, ready to give gradients at `stops` and the values of the steps in `keep`.
+
+        KL also needs the final stream of the `unedited` model.
+        """
         self.plan = make_plan(last, self.cells, swaps, locate={*stops, *keep})
         self.execution = Execution(self.plan, keep, for_gradients=True)
         self.final = self.execution.final()
@@ -104,7 +110,11 @@ class Differentiation:
         return scores
 
     def tables(self, kept: Step, place: Place) -> list[SlotValues]:
-        """A kept step's values at a place: in the model's lane, if any, and in the first with a gradient."""
+        """Hand over the values of a step that `forward` kept.
+
+        There is a table for the unedited model's lane, if there is one, and then for the first lane that
+        takes a gradient.
+        """
         values = self.execution.values.pop(kept)
         if values.ndim == 2:  # otherwise it is by head already, and may lack those that are dead
             values = by_unit(values, units_at(place.site, self.model.config))
@@ -115,11 +125,11 @@ class Differentiation:
         return tables
 
     def seed(self, slopes: Slopes | None = None) -> np.ndarray:
-        """The gradient at the final stream, given the derivative by each column; by default the metric's."""
+        """The seed, from the derivative by each column of scores. By default that is the metric's."""
         return self.scores.gradient(self.scores.metric_slopes() if slopes is None else slopes)
 
     def seed_from(self, by_lane: np.ndarray) -> np.ndarray:
-        """The same, given as [lane, slot read, d_model]."""
+        """The seed, from a gradient that is already known as [lane, slot read, d_model]."""
         seed = np.zeros_like(self.final)
         seed[self.rows] = by_lane  # lanes share only rows that pass no gradient back
         return seed
@@ -133,7 +143,7 @@ class Differentiation:
             computed = self.plan.row_of_cell[stop][self.lanes.cell[-1, self.own]] >= 0
             by_lane = gradient.reshape(self.count, computed.sum(), *gradient.shape[1:])
             total = by_lane[0] if self.count == 1 else by_lane.sum(axis=0)
-            if not computed.all():  # what no readout sees has no gradient
+            if not computed.all():  # the planner dropped these rows, since no score depends on them
                 total = _among_zeros(total, computed)
             yield stop, total
 

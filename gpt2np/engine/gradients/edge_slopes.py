@@ -50,7 +50,7 @@ class SenderChanges:
             self.tiles = even_slices(0, rows, max(1, TILE_BYTES // row_bytes))
 
     def in_stream(self, senders: int, tile: slice) -> np.ndarray:
-        """[sender, row, d_model], for the first few senders."""
+        """[sender, row, d_model]: the projected changes of the first `senders` live senders."""
         if self._kept is not None:
             return self._kept[:senders]
         changes = np.empty((senders, tile.stop - tile.start, self.width), np.float32)
@@ -65,21 +65,22 @@ class SenderChanges:
 def edge_slopes(
     traced: EdgeTrace, run: Differentiation, changes: SenderChanges, edges: Edges, seed: np.ndarray
 ) -> np.ndarray:
-    """[edge, prompt]. `seed` is the gradient at the final stream, as `run.backward` takes it."""
+    """[edge, prompt]: the derivative by each edge's weight. `seed` is the gradient at the final stream."""
     graph, slots = traced.graph, run.lanes.slots
     live = np.flatnonzero(traced.live)
     at = [slots.at(position)[run.own] for position in edges.positions]
     in_prompt = slots.prompt_of[run.own] == np.arange(len(slots.prompts))[:, None]
-    # A group is one prompt's rows at one position. For each tile, the rows of each group within the tile.
+    # Slopes are summed over a group: one prompt's rows at one position. This lists each tile's groups.
     groups = [
         [index_or_slice(np.flatnonzero((there & mine)[tile])) for there, mine in product(at, in_prompt)]
         for tile in changes.tiles
     ]
 
     found = np.zeros((len(at) * len(in_prompt), *graph.valid.shape), np.float32)
-    layers_at_once = 2 if len(changes.tiles) == 1 else 1  # two read the changes half as often, in more memory
+    # Taking two layers at once reads the senders' changes half as often, but needs more memory.
+    layers_at_once = 2 if len(changes.tiles) == 1 else 1
     for receivers, parts in _by_layers(traced, run.backward(traced.receivers, seed), layers_at_once):
-        # Senders are numbered in the order of the pass, so these receivers read the first few.
+        # Senders are numbered in the order of the pass, so these receivers read only the first `earlier`.
         earlier = int(graph.valid[live][:, receivers].any(axis=1).sum())
         for tile, its_groups in zip(changes.tiles, groups, strict=True):
             products = _dots(_stacked(parts, tile), changes.in_stream(earlier, tile), its_groups)

@@ -37,14 +37,14 @@ from gpt2np.sites import Place, units_at
 
 @dataclass(frozen=True, kw_only=True)
 class EstimateTask(PassesTask):
-    """The gradient is taken under its one condition. The outcome's `effects` is [part, prompt]."""
+    """Estimates under a single condition. The outcome's `effects` is [part, prompt]."""
 
     parts: Nodes | Edges
     replacement: str
     steps: int | None
-    as_computed: bool = (
-        False  # a part's change starts from what it computed, even if the condition replaced it
-    )
+    # Measure each part's change from the value that the part computed, even if the condition then replaced
+    # that value. This gives an estimate for putting a replaced part back.
+    as_computed: bool = False
 
     def content(self) -> object:
         return super().content(), Edit(self.parts, self.replacement).digest, self.steps, self.as_computed
@@ -77,7 +77,7 @@ class EstimateTask(PassesTask):
         return (lanes + (lanes > 1)) * tape_bytes(config) + 4 * config.d_model * vectors
 
     def steps_at_once(self, model: GPT2, tokens: int) -> int:
-        """All of them, unless the prompts are long."""
+        """How many steps of integrated gradients fit in one pass: all, unless the prompts are long."""
         lanes = self.steps or 1
         while lanes > 1 and tokens * self._token_bytes(model, lanes) > 1.5 * TASK_BYTES:
             lanes -= 1
@@ -85,6 +85,7 @@ class EstimateTask(PassesTask):
 
     @property
     def begins_like_its_donor(self) -> bool:
+        """Whether every replacement is from the corrupt pair, and so does nothing until the two differ."""
         sources = {source_named(self.replacement), *(edit.source for edit in self.conditions[0].edits)}
         return sources == {CORRUPT} and not self.conditions[0].corrupt
 
@@ -98,7 +99,7 @@ class EstimateTask(PassesTask):
 
     @property
     def runs_the_pairs(self) -> bool:
-        """Beforehand, for their values. With steps, the first step is that run."""
+        """Whether the corrupt pairs need a pass of their own. With `steps`, the first step is that pass."""
         sources = [source_named(self.replacement), *(edit.source for edit in self._edits)]
         return not self.steps and CORRUPT in sources
 
@@ -112,12 +113,12 @@ class EstimateTask(PassesTask):
 
         def forward(portion: Portion) -> Iterator[Differentiation]:
             estimator = kind(self, model, portion)
-            return map(estimator.forward, estimator.turns)
+            return map(estimator.forward, estimator.step_groups)
 
         effects, flops = np.zeros((len(self.parts), len(self.prompts))), 0
         for portion in portions_of(self, model, Slots(self.prompts), forward):
             estimator = kind(self, model, portion)
-            for steps in estimator.turns:
+            for steps in estimator.step_groups:
                 effects += estimator.effects(steps)
             scores, flops = estimator.scores, flops + portion.flops + estimator.flops
             del estimator  # with its tables, before the next portion's are made
@@ -131,12 +132,12 @@ class EstimateTask(PassesTask):
 class _Estimator(ABC):
     """An estimate needs each part's live value and its replacement, besides the gradient.
 
-    With one gradient, its pass gives the live values. With steps, the first step is the corrupt run, and so
-    gives the replacements. The live values then come from one more lane of that pass, which shares the
-    tokens before the pair differs; or, where memory is short, from a pass of their own.
+    Without `steps`, the gradient's own forward pass gives the live values. With `steps`, each step is a lane.
+    The first step runs the corrupt prompt, and so gives the replacements. The live values then come from an
+    extra lane for the unedited model or, where memory is short, from a separate pass.
     """
 
-    read: dict[Stop, Step]  # for each stop of the last pass whose values are needed, the step that has them
+    read: dict[Stop, Step]  # for each stop whose values an estimate needs, the step that holds those values
 
     def __init__(
         self, task: EstimateTask, model: GPT2, portion: Portion, sites: set[str] | set[Place]
@@ -146,8 +147,8 @@ class _Estimator(ABC):
         if task.begins_like_its_donor:
             self.wanted &= self.slots.differing()
         steps, at_once = np.arange(task.steps or 1), task.steps_at_once(model, int(self.wanted.sum()))
-        self.turns = np.split(steps, steps[at_once::at_once])  # the steps that are run together
-        self.beside_the_model = bool(task.steps) and at_once > 1 and len(self.turns) == 1
+        self.step_groups = np.split(steps, steps[at_once::at_once])  # each group is run in one pass
+        self.beside_the_model = bool(task.steps) and at_once > 1 and len(self.step_groups) == 1
 
         self.donors = dict(portion.donors)
         self.live: Donor | None = None
@@ -162,7 +163,7 @@ class _Estimator(ABC):
             self.donors[CORRUPT] = self._record({*sites, *task.edited_sites}, corrupt=True)
 
     def _record(self, sites: set[str | Place], corrupt: bool) -> Donor:
-        """The pass is run when its values are first asked for."""
+        """An unedited pass as a donor. The pass is run when its values are first asked for."""
         read = self.task.readout.slots_read(self.slots)
         unedited = UneditedPass(self.model, self.slots, sites, read, corrupt)
         self.flops += unedited.plan.flops()
@@ -185,7 +186,7 @@ class _Estimator(ABC):
         return effects
 
     def _blend(self, lanes: Lanes, steps: np.ndarray, others: Swaps = no_swaps) -> Swaps:
-        """Each step's embedding is its share of the way from the corrupt prompt's to the prompt's."""
+        """Swaps that put step k's embedding k/steps of the way from the corrupt prompt's to the prompt's."""
         if not self.task.steps:
             return others
         changed = np.flatnonzero(self.slots.tokens[0] != self.slots.tokens[1])
@@ -279,7 +280,8 @@ class _EdgeEstimator(_Estimator):
         assert isinstance(task.parts, Edges)
         self.edges = task.parts
         super().__init__(task, model, portion, set(SENDERS))
-        # Only a condition that drops edges asks for the donors in its pass, and it takes no steps.
+        # The donors are looked up late, because with `steps` they exist only after the first forward pass.
+        # That is safe: a forward pass reads donors only if its condition drops edges, which `steps` forbids.
         source, donors = source_named(task.replacement), self.donors
         self.edge_donors = EdgeDonors(model, self.slots, lambda at: donors[source](at), source == CORRUPT)
 
@@ -303,7 +305,7 @@ class _EdgeEstimator(_Estimator):
         return run
 
     def _read_first_pass(self, run: Differentiation) -> None:
-        """The changes are the same at every step, so the values that they are made of can then go."""
+        """Compute the senders' changes, which serve every step, and free the values that they came from."""
         super()._read_first_pass(run)
         self.changes = SenderChanges(self.traced, len(run.own), lambda place: self._values(place, run.own))
         self.donors.clear()

@@ -25,7 +25,7 @@ LEAST_ERROR = 1e-6  # below this is rounding
 
 
 def threads_at_hand() -> int:
-    """The threads that the workers left to this task's matrix products. Whole passes use them better."""
+    """How many BLAS threads this task was given. It uses them for passes side by side, which is faster."""
     return min((library["num_threads"] for library in blas().info()), default=1)
 
 
@@ -57,8 +57,8 @@ class Objective:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each prompt's two errors [prompt, 2], and its slopes [prompt, edge] at `weights` [prompt, edge].
 
-        Edges other than `edges` are dropped. A log's slope is one over the mean error, to which a few prompts
-        are a poor guide, so the caller gives each prompt's `usual` R and KL, as [prompt, 2].
+        The errors are R and KL. The scope's edges other than `edges` are dropped. The derivative of log R is
+        1/R, and a few prompts estimate R poorly. So the caller supplies the `usual` R and KL, as [prompt, 2].
         """
         if self.model is not model:
             self._prepare(model)

@@ -27,13 +27,13 @@ class Portion:
 
     slots: Slots
     index: np.ndarray  # [slot] its number among all the slots
-    donors: dict[Source, Donor]  # those that need no pass
+    donors: dict[Source, Donor]  # the donors that are tables, such as zeros and means
     seed: np.ndarray | None = None  # [lane, slot read, d_model]; None if the portion is the whole
     scores: np.ndarray | None = None  # [prompt]: with a seed, the metric in the first lane
     flops: int = 0  # of the first round
 
     def seed_of(self, run: Differentiation, first_lane: int = 0) -> np.ndarray:
-        """What a run of this portion's lanes is to be run backward from."""
+        """The gradient at the final stream that `run`, a pass of this portion, starts backward from."""
         if self.seed is None:
             return run.seed()
         return run.seed_from(self.seed[first_lane : first_lane + run.count])
@@ -44,7 +44,7 @@ def _narrowed(donor: Donor, index: np.ndarray) -> Donor:
 
 
 def _split(stems: Iterable[Stem]) -> list[list[Stem]]:
-    """A stem's shorter stems are in its portion too, since it attends to them."""
+    """Divide one prompt's stems into portions. A stem attends to its prefixes, so those go with it."""
     portions: list[dict[Stem, None]] = [{}]
     every = list(stems)
     continued = {stem[:-1] for stem in every}
@@ -59,7 +59,10 @@ def _split(stems: Iterable[Stem]) -> list[list[Stem]]:
 def portions_of(
     task: PassesTask, model: GPT2, whole: Slots, forward: Callable[[Portion], Iterable[Differentiation]]
 ) -> Iterator[Portion]:
-    """`forward` runs a portion's lanes forward, in order. Most tasks have one portion, and never call it."""
+    """A task's portions, each with its share of the gradient. Most tasks have one portion, the whole.
+
+    Where there are several, `forward` is called in the first round, to run a portion's lanes in order.
+    """
     tables = task.tables(model, whole)
     if max(map(len, whole.stems)) <= MOST_STEMS:
         yield Portion(whole, np.arange(len(whole)), tables)

@@ -1,8 +1,14 @@
 """The controls of the study's protocol, in rows that share nothing.
 
-They ride in the same chunk as the planned passes, so the tokens before the scope are computed once. The exact
-ones go through the masks and the assignment that every pass uses. The second route uses neither: it finds its
-own cells from the nodes and the prompts, and its own donors.
+They are extra lanes in the task of the scored passes, so the tokens before the scope are computed once.
+
+    PLAIN           the unedited model, which the next two lanes must equal exactly
+    EMPTY           an assignment whose mask is empty
+    OWN_VALUES      the scope set to zero, and then assigned the values that it had
+    FIRST_ROUTE...  for each replacement, the circuit by a second route
+
+EMPTY and OWN_VALUES test the masks and the assignment that every scored pass uses. The second route uses
+neither: it works out its masks and donors here, from the nodes and the prompts.
 """
 
 from collections.abc import Sequence
@@ -26,7 +32,7 @@ PLAIN, EMPTY, OWN_VALUES, FIRST_ROUTE = range(4)  # lanes
 
 
 class ControlLanes:
-    """The controls of one chunk. Each lane owns the rows from the first token in scope to the last."""
+    """The controls of one task. Each lane has own rows from the first token in scope to the prompt's end."""
 
     def __init__(self, controls: Controls, model: GPT2, slots: Slots, means: Means | None) -> None:
         self.controls, self.model, self.slots, self.means = controls, model, slots, means
@@ -59,7 +65,7 @@ class ControlLanes:
 
     @property
     def cuts(self) -> tuple[int, ...]:
-        """The exact controls and their plain twin are each multiplied alone, so that they round alike."""
+        """PLAIN, EMPTY and OWN_VALUES are each multiplied alone, in equal shapes, so they round alike."""
         return tuple(len(self.cells) * (lane + 1) for lane in range(FIRST_ROUTE))
 
     def _masks_by_hand(self, nodes: Nodes) -> dict[str, np.ndarray]:
@@ -117,7 +123,7 @@ class ControlLanes:
         rows, values = np.arange(len(mask)), array[OWN_VALUES].copy()
         nothing = Swap(masks, np.zeros_like(mask), rows, np.zeros_like(values))
         assign.assign(array[EMPTY], [nothing.assignment()])
-        # Spoiled first, so that a slice which is not put back shows.
+        # Zeroed first, so that the logits change if the assignment misses any part of the scope.
         array[OWN_VALUES, self.in_scope[place.site][place.layer]] = 0
         assign.assign(array[OWN_VALUES], [Swap(masks, mask, rows, values).assignment()])
 
@@ -128,7 +134,7 @@ class ControlLanes:
         return array[-1] if source == "resample" else np.zeros_like(array[0])
 
     def errors(self, by_hand: np.ndarray, planned: np.ndarray) -> np.ndarray:
-        """For each of the controls' members, from final streams [lane, row, d_model]."""
+        """The error of each of `Controls.members`, from final streams [lane, row, d_model]."""
         pairs = [(by_hand[EMPTY], by_hand[PLAIN]), (by_hand[OWN_VALUES], by_hand[PLAIN])]
         pairs += zip(by_hand[FIRST_ROUTE:], planned, strict=False)
         return np.append(largest_logit_gaps(self.model.weights, pairs), self.stray_change)

@@ -39,7 +39,7 @@ def replaced(edit: Edit, classes: Classes, config: Config) -> dict[str, np.ndarr
 
 
 class _Steered(NamedTuple):
-    """An edit by an array, or within a subspace. These apply one after another."""
+    """An edit by a caller's array, or within a subspace. Such edits can overlap, so their order is kept."""
 
     lane: int
     edit: Edit
@@ -48,10 +48,11 @@ class _Steered(NamedTuple):
 
 
 class Grid:
-    """A lane for each condition and for each that it takes values from, then one for each of `apart`.
+    """Gives each condition a lane, and says through `swaps` what every cell is replaced with.
 
-    A source that has tables among the `donors` needs no lane. The lanes `apart` are never a source, and are
-    not merged with equal ones.
+    A condition that another takes values from, such as the corrupt run, also gets a lane, unless `donors`
+    already has its values. The conditions in `apart` take the last lanes, one each even if they are equal.
+    Those are for gradients, caches and controls, and are never used as a source.
     """
 
     def __init__(
@@ -76,7 +77,8 @@ class Grid:
             for position in edit.positions
         )
 
-        # Sources are numbered from 1: the tables, and then each lane's first, second, ... other lane.
+        # Each source of replacements has a number, and 0 means none. The tables come first. The next number
+        # stands for the first other lane that a lane takes values from, the next for the second, and so on.
         self._tables = dict(enumerate(donors.values(), 1))
         self._other_lane: dict[int, np.ndarray] = {}  # by number, [lane]
         self._source: dict[str, np.ndarray] = {}  # by site, the number in [layer, lane, class, unit]
@@ -89,7 +91,7 @@ class Grid:
         }
 
     def _add_lane(self, lane: int, condition: Condition, sources: list[Source]) -> None:
-        """A cell takes its last whole replacement, and then the steering that comes after that."""
+        """Record a condition's edits. A whole replacement cancels every earlier edit of the same unit."""
         steered: dict[str, list[_Steered]] = {}
         for edit in condition.edits:
             number = self._number_of(edit.source, lane, sources)
@@ -105,7 +107,7 @@ class Grid:
             self._steered.setdefault(site, []).extend(found)
 
     def _number_of(self, source: Source, lane: int, sources: list[Source]) -> int:
-        """Among one lane's `sources`, which another lane joins on first use."""
+        """A source's number for this lane. A condition that is not yet in `sources` is appended to it."""
         if isinstance(source, Steering):
             return _AN_ARRAY
         if isinstance(source, Condition) and source not in sources:
@@ -116,7 +118,7 @@ class Grid:
         return 1 + sources.index(source)
 
     def _open(self, site: str, mask: np.ndarray) -> None:
-        """Note a site at the layers where a bool [layer, class, unit] edits it."""
+        """Add to `places` each layer in which `mask`, a bool [layer, class, unit], edits this site."""
         if site not in self._source:
             self._source[site] = np.zeros((len(mask), len(self.conditions), *mask.shape[1:]), np.int16)
         layers = np.flatnonzero(mask.any(axis=(1, 2)))
@@ -131,7 +133,7 @@ class Grid:
         return swaps
 
     def _masks(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A bool [lane, class, unit] as its distinct masks, and each cell's."""
+        """From a bool [lane, class, unit] to its distinct masks over units, and the mask of each cell."""
         masks, mask = distinct_rows(chosen.reshape(-1, chosen.shape[2]))
         return masks, self.lanes.by_cell(mask.reshape(chosen.shape[:2])[:, self.classes.of_slot])
 
@@ -148,15 +150,18 @@ class Grid:
                 yield self._from_source(number, chosen, place)
 
     def _steerings(self, place: Place) -> Iterator[Swap]:
-        """Every lane's first, then every lane's second, and so on. Those of one kind share a swap."""
-        turns: dict[tuple[int, int, How, bool], list[_Steered]] = {}
+        """Swaps for each lane's first steering edit, then for each lane's second, and so on.
+
+        At each of those stages, the lanes whose edits are of the same kind share one swap.
+        """
+        groups: dict[tuple[int, int, How, bool], list[_Steered]] = {}
         so_far: Counter[int] = Counter()
         for each in self._steered.get(place.site, ()):
             if each.mask[place.layer].any():
                 so_far[each.lane] += 1
                 kind = each.number, each.edit.how, each.edit.within is not None
-                turns.setdefault((so_far[each.lane], *kind), []).append(each)
-        for (_, number, how, is_partial), together in sorted(turns.items()):
+                groups.setdefault((so_far[each.lane], *kind), []).append(each)
+        for (_, number, how, is_partial), together in sorted(groups.items()):
             chosen = np.zeros(self._source[place.site].shape[1:], bool)
             for each in together:
                 chosen[each.lane] = each.mask[place.layer]
@@ -171,7 +176,10 @@ class Grid:
     def _distinct(
         self, together: Sequence[_Steered], array_of: Callable[[Edit], Any]
     ) -> tuple[list[tuple[Any, Any]], np.ndarray]:
-        """Some lanes' distinct arrays, each with its nodes, and each cell's. Equal ones can share rows."""
+        """The distinct pairs (array, nodes) among some edits, and the number of each cell's pair.
+
+        Lanes with equal arrays get the same number, so the planner can let them share rows.
+        """
         numbers: dict[tuple[Any, Any], int] = {}
         of_lane = np.zeros((len(self.conditions), 1), np.int64)
         for each in together:

@@ -48,12 +48,12 @@ class NodeTask(PassesTask):
         return gathered.arrays
 
     def cut(self, model: GPT2) -> list[Piece]:
-        """Parts that fit the budgets, the largest first, so that the workers finish together."""
+        """Pieces that fit the budgets, the largest first, so that the workers finish together."""
         whole = self.whole()
         rows = self._estimate_rows(whole, model)
         budget = self._stretch(whole) * min(self.row_budget, CELL_BUDGET * rows / self._cells(whole))
         count = chunk_count(rows, budget)
-        # Every part of one prompt's conditions repeats its unedited pass, so those must not be small.
+        # Each piece of a single prompt repeats that prompt's unedited pass, so a small job stays whole.
         if len(self.prompts) == 1 and rows <= min(budget, 8 * slot_count(self.prompts[0])):
             count = 1
         return sorted(self._split(whole, count), key=self._cells, reverse=True)
@@ -69,7 +69,7 @@ class NodeTask(PassesTask):
 
         few = probe.conditions[:: math.ceil(len(probe.conditions) / PROBE_CONDITIONS)]
         estimate: float = rows(few)
-        if len(few) < len(probe.conditions):  # what the first two already need is mostly shared by all
+        if len(few) < len(probe.conditions):  # the rows of the first two are mostly shared by all the rest
             per_condition = (estimate - rows(few[:2])) / (len(few) - 2)
             estimate += per_condition * (len(probe.conditions) - len(few))
         return estimate * self._cells(whole) / self._cells(probe)
@@ -85,7 +85,7 @@ class NodeTask(PassesTask):
         return len(lanes) * sum(self._lengths(part))
 
     def _split(self, part: Piece, count: int) -> list[Piece]:
-        """By prompts where there are enough, since the conditions of one prompt share the most."""
+        """Split by prompts if there are enough, since the conditions of one prompt share the most rows."""
         lengths = self._lengths(part)
         if count <= len(lengths):
             # A prompt costs its tokens once, and about one row for each condition.
@@ -99,7 +99,7 @@ class NodeTask(PassesTask):
 
 
 def _deal(conditions: list[int], count: int) -> list[list[int]]:
-    """Dealing there and back evens out conditions whose cost rises, falls or alternates."""
+    """Deal conditions to hands 0, 1, 2, 2, 1, 0, ..., which evens out costs that rise, fall or alternate."""
     hands: list[list[int]] = [[] for _ in range(count)]
     for condition, hand in zip(conditions, cycle([*hands, *reversed(hands)])):
         hand.append(condition)
@@ -107,7 +107,11 @@ def _deal(conditions: list[int], count: int) -> list[list[int]]:
 
 
 class _Passes:
-    """A task, planned. The lanes that are read are its conditions, the controls' twins, then the controls."""
+    """A task with its plan, ready to run.
+
+    The readout has the scored conditions first. In the study, it then has the circuit under each replacement,
+    and last the controls' lanes, whose second route is compared with that circuit.
+    """
 
     def __init__(self, task: NodeTask, model: GPT2) -> None:
         self.task, self.model, self.slots = task, model, Slots(task.prompts)
@@ -158,6 +162,6 @@ class _Passes:
         outcome = task.outcome(scores, self.plan.flops())
         if controls:
             streams = final[rows[len(self.scored) :, controls.own[self.read]]]
-            twins, by_hand = np.split(streams, [len(controls.controls.conditions)])
-            outcome[CONTROL_ERRORS] = controls.errors(by_hand, twins)
+            planned, by_hand = np.split(streams, [len(controls.controls.conditions)])
+            outcome[CONTROL_ERRORS] = controls.errors(by_hand, planned)
         return outcome

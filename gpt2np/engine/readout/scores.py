@@ -37,7 +37,10 @@ class _Terms(NamedTuple):
 
 
 class PassScores:
-    """Some passes' scores. `rows[pass, slot read]` is a row of `final`; `sides[pass]` is 1 if corrupt."""
+    """The `columns` of some passes, each [pass, prompt], from their `final` streams.
+
+    `rows[pass, slot read]` is a row of `final`. `sides[pass]` is 1 if that pass ran the corrupt pairs.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class PassScores:
         return {"logit_answer": logits[0], "logit_distractor": logits[1]}
 
     def _terms(self) -> dict[str, _Terms]:
-        """For each side, and for the loss."""
+        """The logits that the answers, the distractors and the loss each need."""
         terms = {}
         for side, found in self.alternatives.items():
             terms[side] = _Terms(self.row[:, found.slot], np.tile(found.token, (len(self.row), 1)))
@@ -97,7 +100,7 @@ class PassScores:
         }
 
     def _columns_of_terms(self, terms: dict[str, _Terms]) -> Columns:
-        """From the finished scan, in the order of scores.csv."""
+        """The columns that follow from the finished scan, in the order of scores.csv."""
         scan = self.scan
         logits, log_p = {}, {}
         first = 0

@@ -32,7 +32,7 @@ class Scan:
         return even_slices(0, len(self.normed), WHOLE_ROWS if whole else TILE_ROWS)
 
     def tiles(self, block: slice, whole: bool) -> Iterator[tuple[slice, np.ndarray]]:
-        """Take in a block of rows, handing out each tile's tokens and logits on the way."""
+        """Scan the vocabulary for a block of rows. Each tile's tokens and logits are yielded too, for KL."""
         places = np.flatnonzero((self.rows >= block.start) & (self.rows < block.stop))
         places = places[np.argsort(self.tokens.flat[places])]
         row, token = self.rows.flat[places] - block.start, self.tokens.flat[places]
