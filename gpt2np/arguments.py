@@ -4,13 +4,11 @@ import reprlib
 from collections.abc import Iterable
 from numbers import Integral
 from types import UnionType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gpt2np.errors import InputError
-
-Kind = TypeVar("Kind")
 
 
 def describe(given: object) -> str:

@@ -8,12 +8,9 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 lazy from gpt2np.arguments import whole_number  # which imports NumPy, and that must wait for `prepare_blas`
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 MAX_THREADS = 1024
 MAX_DEFAULT_THREADS = 32  # each holds a task's arrays, and they all share Python's one lock

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from gpt2np.check.arithmetic import mean, mean_size, minus, share
 from gpt2np.check.audit import completeness, faithfulness
-from gpt2np.check.claims import SavedCircuit, saved_circuit
+from gpt2np.check.claims import SavedCircuit, count_connected, saved_circuit
 from gpt2np.check.conclusions import add_conclusions
 from gpt2np.check.derivation import Rows
 from gpt2np.circuits.edge_text import parse_edge_scope
@@ -88,7 +88,7 @@ def _graph_faults(rows: Rows, points: Sequence[Record]) -> Iterator[str]:
         is_learned = point["method"] == "search" and settings.get("method", "learning") == "learning"
         if is_learned and not was_pruned and edges != Edges.of(scope.graph, ranked[: len(edges)]):
             yield f"{name} is not the top edges of graph.json"
-        if point["method"] == "random" and edges.connected() != edges:
+        if point["method"] == "random" and count_connected(edges.names()) != len(edges):
             yield f"{name} is not connected"
 
 

@@ -4,6 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -26,6 +27,7 @@ from gpt2np.cli.shell import (
 from gpt2np.errors import InputError, for_shell, quote
 from gpt2np.folders import can_resume, require_free
 lazy from gpt2np.result import ReportWarning, no_report
+lazy from gpt2np.searches.job import can_search
 lazy from gpt2np.show import report
 
 unit_option = click.option(
@@ -71,7 +73,7 @@ def _advise_resuming(error: BaseException, folder: str, cluster: str | None) -> 
         error.__notes__ = [f"The finished work is saved. To continue: {for_shell(*words)}"]
 
 
-def _run(analysis: Callable[..., gpt2np.Result], *given: Any, **options: Any) -> None:
+def _run(analysis: Callable[..., gpt2np.Result], *given: Any, **options: Any) -> gpt2np.Result:
     """Show the results, and only then say what became of the report."""
     try:
         with warnings.catch_warnings(action="ignore", category=ReportWarning):
@@ -92,6 +94,28 @@ def _run(analysis: Callable[..., gpt2np.Result], *given: Any, **options: Any) ->
         raise SystemExit(FAILED)
     if isinstance(result.report_error, KeyboardInterrupt):
         raise SystemExit(INTERRUPTED)
+    return result
+
+
+def _advise_mending(audit: gpt2np.Result, model: str | None) -> None:
+    """The search that starts from a failing claim. Its circuit.txt carries the scope and the replacement."""
+    if audit.summary["claim"]["outcome"] != "fails" or len(audit.prompts) < 2:
+        return
+    folder, recorded = Path(str(audit.folder)), audit.info["call"]["arguments"]
+    scope = gpt2np.read_circuit(folder / "circuit.txt", audit.config).scope
+    if not can_search(gpt2np.parse_scope(scope, audit.config)):
+        return
+    flags = {
+        "--prompts": folder / "prompts.jsonl",
+        "--reference": recorded.get("reference") and folder / recorded["reference"],
+        "--metric": audit.metric.name,
+        "--unit": recorded.get("unit"),
+        "--model": model,
+        "--start": folder / "circuit.txt",
+        "--until": "complete" if "completeness" in audit.settings["tests"] else "faithful",
+    }
+    words = [word for flag, value in flags.items() if value for word in (flag, value)]
+    say(f"To mend the circuit: {for_shell('gpt2np', 'search', *words)}")
 
 
 def _analyse(
@@ -116,7 +140,9 @@ def _analyse(
     loaded = _load(model, model_hash, arguments["threads"])
     source = prompt_source(prompts, task, samples, arguments["seed"], loaded.tokenizer)
     given = {name: value for name, value in arguments.items() if value is not None}
-    _run(getattr(gpt2np, kind), loaded, source, samples=samples, out=out, **given)
+    result = _run(getattr(gpt2np, kind), loaded, source, samples=samples, out=out, **given)
+    if kind == "audit":
+        _advise_mending(result, model)
 
 
 @main.command()

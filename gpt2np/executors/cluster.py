@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import dask.config
@@ -28,7 +28,6 @@ ENCRYPTION = "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION"
 SECONDS_BETWEEN_COUNTS = 1
 SECONDS_PER_TRY = 5  # of an address from a scheduler's file, before the file is read again
 GRACE = 4  # seconds for Dask to end a wait itself, with a better message
-Answer = TypeVar("Answer")
 
 
 class Unencrypted(InputError):
@@ -119,7 +118,7 @@ class Cluster(Connection):
             self.close()
             raise
 
-    def _ask_scheduler(self, question: Callable[[], Answer]) -> Answer:
+    def _ask_scheduler[Answer](self, question: Callable[[], Answer]) -> Answer:
         try:
             return _within(self.patience, question)
         except OSError, AttributeError, RuntimeError:  # the last two once the client has closed itself

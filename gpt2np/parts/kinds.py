@@ -1,7 +1,7 @@
 """From a circuit or a scope to its kind of part."""
 
 import os
-from typing import TypeVar, cast
+from typing import cast
 
 from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.circuit import MEMBER_SITES
@@ -12,8 +12,6 @@ from gpt2np.parts.edges import EdgeMembers
 from gpt2np.parts.members import AnyCircuit, AnyScope, Members, Parts
 from gpt2np.parts.neurons import NeuronMembers
 from gpt2np.parts.nodes import NodeMembers
-
-SomeScope = TypeVar("SomeScope", bound=AnyScope)
 
 
 def _kind_of(parts: Parts) -> type[Members]:

@@ -12,7 +12,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple
 
 import numpy as np
 
@@ -98,10 +98,6 @@ class Call(NamedTuple):
                 if item is not None and item is not False:
                     words += [option] if item is True else [option, str(item)]
         return shlex.join(words)
-
-
-Arguments = ParamSpec("Arguments")
-KindOfSpec = TypeVar("KindOfSpec", bound=Spec)
 
 
 def takes[**Arguments, KindOfSpec: Spec](

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gpt2np.checkpoint.tokenizer import Tokenizer
 from gpt2np.engine.edits import CLEAN
@@ -22,8 +22,6 @@ MOST_PROMPTS, MOST_TOKENS = 15, 400  # for each doubt
 UNLIKELY_ANSWER, DOUBTFUL_ANSWER, UNLIKELY_DISTRACTOR = 1e-4, 1e-3, 1e-5
 STEM = 4  # characters, with the leading space, that two forms of one word share
 PLAIN_SENTENCE = "The children went to school in the morning, and came home in the afternoon."
-
-Item = TypeVar("Item")
 
 
 class Doubt(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ TESTS = ("faithful", "complete", "minimal", "better than chance")
 DECIDING = ("faithful", "complete")  # the other two only qualify the claim
 WORST_FIRST: list[Outcome] = ["fails", "not shown", "undecided", "not refuted", "holds"]
 FEWEST_RIVALS = 20
-
-InTrial = TypeVar("InTrial", bound=TrialHeading)
 
 
 class Judged(NamedTuple):

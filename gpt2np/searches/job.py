@@ -44,11 +44,15 @@ class SearchSpec(Spec):
     report_on: Labels = None
 
 
+def can_search(scope: AnyScope) -> bool:
+    return not isinstance(scope, EdgeScope) or scope.whole
+
+
 def _scope_and_start(model: GPT2, spec: SearchSpec) -> tuple[AnyScope, Members]:
     """With no start, the second is the empty circuit."""
     start = read_circuit("" if spec.start is None else spec.start, model.config)
     scope = parse_scope(start.scope if spec.scope is None else as_text(spec.scope), model.config)
-    if isinstance(scope, EdgeScope) and not scope.whole:
+    if not can_search(scope):
         raise InputError("a search chooses among all edges, as in --scope edges or edges@END, and not a list")
     if not start.parts:
         return scope, as_members(as_members(scope.parts).take(NOTHING))

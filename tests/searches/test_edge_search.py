@@ -1,23 +1,22 @@
 """A search of edges: its figures, its baselines, its choice of size, and the folder that it writes."""
 
 import json
+import re
 import shlex
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gpt2np
 from gpt2np import InputError
-from gpt2np.check import edge_search as checking
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.packing import pack
-from gpt2np.circuits.ranking import Ranking
 from gpt2np.circuits.reading import read_circuit
-from gpt2np.searches import edges as edge_search
+from gpt2np.runs.units import Units
 from gpt2np.searches import learning as edge_learning
+from gpt2np.searches import methods
+from gpt2np.searches.run import worth
 from tests.check.test_check import cell, damaged, entry, text
 from tests.engine.test_edge_passes import difference, donors_of, sum_of_terms
 from tests.engine.test_scoring_inputs import FACTS, INDUCTION, SOURCES, without
@@ -47,13 +46,17 @@ def nested(tiny, tmp_path_factory, few_steps):
     return gpt2np.search(tiny, SPLIT, scope="edges", out=tmp_path_factory.mktemp("nested"))
 
 
+def said(result):
+    return " ".join(str(result).split())
+
+
 def points(result, method):
     return {point["size"]: point for point in result.summary["curve"] if point["method"] == method}
 
 
 def ranked_by(monkeypatch, scores):
     """In place of the learner: a function of the estimates."""
-    monkeypatch.setattr(edge_search, "learn_ranking", lambda _, __, ___, found, *rest: scores(found))
+    monkeypatch.setattr(methods, "learn_ranking", lambda _, __, ___, found, *rest: scores(found))
 
 
 def test_r_and_kl_are_those_of_the_binary_circuits_on_the_test_prompts(sized, prompts):
@@ -96,64 +99,41 @@ def test_a_seed_gives_the_same_ranking_and_another_seed_another(tiny, sized):
 
 
 def test_an_audit_of_its_folder_says_when_the_prompts_differ_in_bos(tiny, sized):
-    def said(bos):
-        return " ".join(str(gpt2np.audit(tiny, SPLIT, sized.folder, tests="faithfulness", bos=bos)).split())
-
-    assert ["made without a BOS" in said(bos) for bos in (True, False)] == [True, False]
+    audits = [gpt2np.audit(tiny, SPLIT, sized.folder, tests="faithfulness", bos=bos) for bos in (True, False)]
+    assert ["made without a BOS" in said(audit) for audit in audits] == [True, False]
 
 
 def test_too_few_units_for_intervals_are_said_to_be_those_of_the_test_prompts(sized):
-    assert "they need 5 units, but the test prompts have" in " ".join(str(sized).split())
+    assert "they need 5 units, but the test prompts have" in said(sized)
 
 
 def test_a_baseline_that_wins_is_reported_as_winning(tiny, monkeypatch):
     ranked_by(monkeypatch, lambda estimates: 1 / (np.abs(estimates) + 1e-9))
     result = gpt2np.search(tiny, SPLIT, scope="edges", size=180)
-    assert result.summary["worth"]["kl"] == {"beats": None, "matched_by": 180}
-    assert "By KL, EAP-IG WINS: with 180 edges" in " ".join(str(result).split())
-    assert "By KL, a random circuit WINS" in " ".join(str(result).split())
+    assert result.summary["worth"]["kl"] == {"beats": None, "matched_by": 180, "beaten_by": 180}
+    assert re.search(r"By KL .*; EAP-IG WINS with 180. A random circuit of 180 has less", said(result))
 
 
-def test_the_baselines_own_circuit_ties_with_it(tiny, monkeypatch):
+def test_the_baselines_own_circuit_is_not_said_to_beat_it(tiny, monkeypatch):
+    real = gpt2np.Scorer.estimate_moments
+    monkeypatch.setattr(gpt2np.Scorer, "estimate_moments", lambda *given: [real(*given)[0]] * 2)
     ranked_by(monkeypatch, np.abs)
-    assert "By R, EAP-IG ties" in " ".join(str(gpt2np.search(tiny, SPLIT, scope="edges", size=20)).split())
+    assert "not shown to beat EAP-IG with 20" in said(gpt2np.search(tiny, SPLIT, scope="edges", size=20))
 
 
-def curve_of(ours, theirs):
-    found = [{"name": "search-1", "method": "search", "size": 1, "test": {"R": ours}}]
-    return found + [
-        {"name": f"top-{2**n}", "method": "top", "size": 2**n, "test": {"R": R}} for n, R in enumerate(theirs)
-    ]
+def worth_of(leads, noise):
+    """Each size of the baseline errs more than the circuit by its lead, give or take the noise."""
+    units = Units.of([{"prompt": str(number), "template": str(number)} for number in range(20)], "template")
+    return worth({2**n: lead + noise * np.tile([1.0, -1.0], 10) for n, lead in enumerate(leads)}, units)
 
 
 def test_a_circuit_is_not_worth_a_larger_baseline_that_is_worse_than_a_smaller_one():
-    assert edge_search._worth(curve_of(1.0, [3, 2, 0.9, 1.5]), 1, "R") == {"beats": 2, "matched_by": 4}
-    assert edge_search._worth(curve_of(1.0, [3, 2]), 1, "R") == {"beats": 2, "matched_by": None}
+    assert worth_of([2, 1, -0.1, 0.5], 0) == {"beats": 2, "matched_by": 4, "beaten_by": 4}
+    assert worth_of([2, 1], 0) == {"beats": 2, "matched_by": None, "beaten_by": None}
 
 
-@given(st.integers(0, 4), st.lists(st.integers(0, 4), min_size=1, max_size=5))
-def test_check_derives_the_same_worth(ours, theirs):
-    assert checking.worth(curve_of(ours, theirs), 1, "R") == edge_search._worth(
-        curve_of(ours, theirs), 1, "R"
-    )
-
-
-@pytest.mark.parametrize(
-    ("R", "expected"),
-    [
-        (lambda size: 1 - size / 100, (81, "target")),  # 81 is the first eighth from 50 to 100 past 80
-        (lambda size: float(size < 3), (3, "target")),
-        (lambda size: float(size != 50), (50, "target")),
-        (lambda size: 0.5 + abs(size - 50) / 100, (50, "limit")),
-    ],
-)
-def test_the_size_is_the_smallest_that_meets_the_target_or_else_the_closest(R, expected):
-    class Dev:
-        def judge(self, circuits):
-            return np.array([R(len(circuit)) for circuit in circuits])
-
-    ranking = Ranking(EVERY, np.ones(len(EVERY)), Edges(GRAPH))
-    assert edge_search._choose_size(Dev(), ranking, [25, 50, 100, 200]) == expected
+def test_a_lead_within_its_paired_interval_is_no_win_for_either():
+    assert worth_of([2, 0.1, -0.1, -2], 1) == {"beats": 1, "matched_by": 2, "beaten_by": 8}
 
 
 def test_without_a_size_the_curve_is_nested_and_the_circuit_meets_the_target_on_dev(nested):
@@ -162,8 +142,13 @@ def test_without_a_size_the_curve_is_nested_and_the_circuit_meets_the_target_on_
     assert not nested.edges("search-25") - nested.edges("search-50")
     empty = nested.system({"scope": "edges", "replace": "resample"}, "kept", "circuit")
     target = 0.2 * np.abs(nested.values(system="full") - empty)[:4].mean()
-    assert min(n for n, point in found.items() if point["dev"]["R"] <= target) == size
+    assert found[size]["dev"]["R"] < target
     assert gpt2np.check_run(nested.folder).faults == []
+
+
+def test_without_a_size_every_edge_of_the_circuit_is_connected(nested):
+    edges = nested.edges("circuit")
+    assert 0 < len(edges.connected()) == len(edges) < len(EVERY)
 
 
 def test_audit_and_curve_take_the_files_and_find_the_same_error(tiny, sized):
@@ -226,9 +211,7 @@ def test_a_search_checks_draws_and_repeats_from_its_folder(name, tiny_folder, tm
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"prune": True}, "--prune is for nodes"),
-        ({"start": "L0H0"}, "--start is for nodes"),
-        ({"scope": None, "start": "EMB->MLP0"}, "--start is for nodes"),
+        ({"start": "L0H0"}, "both be of nodes, or both of edges"),
         ({"scope": "EMB->MLP0 MLP0->LOGITS"}, "not a list"),
         ({"scope": "edges,heads"}, "cannot be mixed"),
         ({"size": 0}, "from 1 to 262"),
@@ -278,6 +261,6 @@ def test_a_damaged_search_is_rejected_and_the_fault_named(sized, tmp_path, name)
     assert fault in damaged(sized, damage, tmp_path)
 
 
-def test_a_size_that_the_dev_rows_do_not_choose_is_rejected(nested, tmp_path):
-    damage = entry("summary.json", "search", "stop", to="limit")
-    assert "not the one that the dev rows choose" in damaged(nested, damage, tmp_path)
+def test_a_target_that_the_dev_rows_miss_is_rejected(sized, tmp_path):
+    damage = entry("summary.json", "search", "stop", to="target")
+    assert "the dev rows miss it" in damaged(sized, damage, tmp_path)
