@@ -60,7 +60,7 @@ def _deciding(result: ResultData) -> Iterator[ChartSection]:
     if any(record["recovered"] is not None for record in overall(result.summary["faithfulness"])):
         title = f"How much of the model's {words} the circuit recovers"
         chart = forest(title, "recovered share", "replacement", _each_circuit(result, "recovered"))
-        chart.figure.update_xaxes(tickformat=".0%")
+        chart.figure.update_xaxes(tickformat=".0%", autorangeoptions_include=[0, 1])
         charts["recovered share"] = chart
     if gaps := [
         Point("largest gap", verdict["figure"], trial_name(result, verdict), verdict["interval"])
@@ -178,8 +178,9 @@ def _random(result: ResultData) -> Iterator[ChartSection]:
     title = f"The claim's error in {result.metric.words}, among random circuits of its shape"
     chart = forest(title, ERROR, "replacement", rivals + claims, looks)
     caption = (
-        "Lower is more faithful. Random circuits (grey) are drawn from the scope, with the claim's size at "
-        "each position. Beating them is a low bar."
+        "Lower is more faithful. Random circuits (grey) are drawn from the scope, and have the claim's "
+        "shape: as many members at each position and, unless they are edges, in each layer. Beating them is "
+        "a low bar."
     )
     yield ChartSection("Random circuits", caption, {"random": chart}, "random")
 

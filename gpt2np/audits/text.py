@@ -16,7 +16,6 @@ from gpt2np.show.common import (
     listed,
     number,
     overall,
-    part_noun,
     plural,
     trial_name,
     under,
@@ -33,22 +32,6 @@ from gpt2np.show.verdict import PICKED, class_knockouts, knockout_name, verdict_
 
 MOST_SUBSETS_TABLED = 8
 MOST_MEMBERS_LISTED = 100
-# Rivals of nodes can be counted, while those of edges are looked for. So what is said of too few differs.
-RIVALS = {
-    "node": {
-        "alike": "the same layers and positions",
-        "few": "All were tried: the scope holds only {} of this shape.",
-        "other": "other circuit",
-        "none": "the scope holds no other circuit with the same layers and positions, so there are too few "
-        "rivals to rank against. A wider scope may hold some.",
-    },
-    "edge": {
-        "alike": "as many edges",
-        "few": "Only {} of this size turned up in the scope.",
-        "other": "other connected circuit",
-        "none": "no other connected circuit of this size turned up in the scope.",
-    },
-}
 
 
 def left_out_of_completeness(result: ResultData) -> str:
@@ -211,7 +194,8 @@ def _minimality(result: ResultData) -> Iterator[Section]:
         note = (
             "An effect is the change in the circuit's mean score when it loses the member. The weakest come "
             "first. A member is needed if some knockout gives it an effect of "
-            f"{number(verdict['threshold'])} either way. Each largest effect was {PICKED}."
+            f"{number(verdict['threshold'])} either way. Each member's knockout was picked for its effect, "
+            "so that effect is biased upward."
         )
         if unpatched := unpatched_members(result, verdict):
             note += (
@@ -245,20 +229,20 @@ def _random(result: ResultData) -> Iterator[Section]:
         "worst",
         "shared with the claim",
     ]
-    words = RIVALS[part_noun(result.summary["scopes"][0])]
-    yield Section(
-        f"Random circuits with {words['alike']}", [Table(header, rows)], detail=True, topic="random"
-    )
+    yield Section("The claim among random circuits", [Table(header, rows)], detail=True, topic="random")
     if result.settings.get("every_rival"):
         count = result.settings["random_circuits"]
-        note = words["few"].format(plural(count, words["other"]))
+        note = f"Only {plural(count, 'other circuit')} of this shape could be drawn from the scope."
         if count < FEWEST_RIVALS:
             note += " That is too few rivals to rank against. A wider scope may hold more."
         yield Section("Random circuits", [note], topic="random")
 
 
 def _no_rivals(result: ResultData) -> Section:
-    why = RIVALS[part_noun(result.summary["scopes"][0])]["none"]
+    why = (
+        "no other circuit of this shape was found in the scope, so there are too few rivals to rank against. "
+        "A wider scope may hold some."
+    )
     if {entry["site"] for entry in result.summary["circuit"]} == {"mlp"}:
         why = "they keep the claim's MLPs, and it has no heads."
     return Section("Random circuits", [f"None were drawn: {why}"])

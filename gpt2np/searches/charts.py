@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from gpt2np.runs.data import ResultData
 from gpt2np.runs.verdict import circuit_members
-from gpt2np.searches.tested import as_audit
 from gpt2np.searches.text import Figure, Split, baseline_names, baseline_note, errors_shown, median_figure
-from gpt2np.show.report.builders import Chart, ChartSection, Guide, Point, scatter
+from gpt2np.show.report.builders import Chart, ChartSection, Guide, Point, scatter, share_scale
 from gpt2np.show.report.circuit import circuit_sections
 from gpt2np.show.report.faithfulness import group_sections, prompts_sections
 
-SPLIT_WORDS = {"dev": "on the dev prompts, which chose it", "test": "on the test prompts, which had no say"}
+SPLIT_WORDS = {"dev": "on the dev prompts, which chose it", "test": "on the test prompts"}
 FIGURE_WORDS = {  # for the title, and for the axis
     "R": ("Error", "mean error per prompt (R)"),
     "kl": ("KL from the model", "mean KL divergence"),
@@ -28,6 +27,19 @@ def _ticks(sizes: list[int]) -> list[int]:
     return ticks
 
 
+def _against_size(title: str, y: str, points: list[Point], levels: dict[str, float]) -> Chart:
+    """A line for each series, and named levels to read them against."""
+    sizes = sorted({point.x for point in points})
+    guides = [Guide(name, [sizes[0], sizes[-1]], [level, level]) for name, level in levels.items()]
+    if sizes[0] and sizes[-1] > WIDE_RANGE:
+        chart = scatter(title, "members (log scale)", y, points, guides=guides, joined=True)
+        chart.figure.update_xaxes(type="log", tickvals=_ticks(sizes), tickformat=",d")
+    else:
+        chart = scatter(title, "members of the circuit", y, points, guides=guides, joined=True)
+        chart.figure.update_xaxes(dtick=1 if sizes[-1] - sizes[0] <= 12 else None)
+    return chart
+
+
 def _curve(result: ResultData, split: Split, shown: Figure) -> Chart:
     curve = result.summary["curve"]
     points = [
@@ -37,19 +49,12 @@ def _curve(result: ResultData, split: Split, shown: Figure) -> Chart:
     ]
     what, axis = FIGURE_WORDS[shown]
     title = f"{what} against the circuit's size, {SPLIT_WORDS[split]}"
-    sizes = sorted({point["size"] for point in curve})
-    if (
-        sizes[0] and sizes[-1] > WIDE_RANGE
-    ):  # sizes double, and a baseline is read where it crosses the circuit's level
-        level = median_figure(result, "search", circuit_members(result), split, shown) or 0
-        found = Guide("the circuit found", [sizes[0], sizes[-1]], [level, level])
-        chart = scatter(title, "members (log scale)", axis, points, guides=[found], joined=True)
-        chart.figure.update_xaxes(type="log", tickvals=_ticks(sizes), tickformat=",d")
-    else:
-        chart = scatter(title, "members of the circuit", axis, points, joined=True)
-        chart.figure.update_xaxes(dtick=1 if sizes[-1] <= 12 else None)
+    size, levels = circuit_members(result), {}
+    if max(point.x for point in points) > max(WIDE_RANGE, size):  # to show where a baseline catches up
+        levels["the circuit found"] = median_figure(result, "search", size, split, shown) or 0
+    chart = _against_size(title, axis, points, levels)
     highest = max(point[side][shown] or 0 for point in curve for side in ("dev", "test"))
-    chart.figure.update_yaxes(range=[0, 1.05 * highest or 1])
+    share_scale([chart], [highest])
     return chart
 
 
@@ -58,10 +63,9 @@ def _gaps(result: ResultData) -> Chart:
     splits: tuple[Split, ...] = ("dev", "test")
     points = [Point(split, point["size"], point[split]["G"]) for split in splits for point in curve]
     limit = result.summary["verdict"][-1]["threshold"] or 0
-    allowed = Guide("the limit on test", [curve[0]["size"], curve[-1]["size"]], [limit, limit])
     title = "The widest gap that the search met, against the circuit's size"
-    chart = scatter(title, "members of the circuit", "gap (G)", points, guides=[allowed], joined=True)
-    chart.figure.update_yaxes(rangemode="tozero")
+    chart = _against_size(title, "gap (G)", points, {"the limit on test": limit})
+    share_scale([chart], [limit, *(point.y for point in points)])
     return chart
 
 
@@ -81,7 +85,7 @@ def curve_sections(result: ResultData) -> Iterator[ChartSection]:
 
 
 def chart_sections(result: ResultData) -> Iterator[ChartSection]:
-    yield from circuit_sections(as_audit(result) if "verdict" in result.summary else result)
+    yield from circuit_sections(result)
     yield from curve_sections(result)
     yield from group_sections(result)
     yield from prompts_sections(result)

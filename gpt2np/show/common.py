@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from gpt2np.errors import abridge
 from gpt2np.prompts.understood import Reading
@@ -21,12 +21,7 @@ SYSTEM_NAMES = {
     "without_circuit": "model, circuit ablated",
     "corrupt": "corrupt prompts",
 }
-NEVER_REPLACED = {
-    "node": ("embeddings", "norms", "biases"),
-    "edge": ("position embeddings", "attention biases", "norms"),
-}
 LEFT_OUT = {"resample": "Nothing is resampled", "mean": "No mean is taken"}
-Grouped = TypeVar("Grouped", bound=GroupHeading)
 
 
 class Findings(Protocol):
@@ -104,7 +99,7 @@ def under(result: ResultData, records: Sequence[TrialHeading]) -> str:
 
 def trial_words(result: ResultData, record: TrialHeading) -> str:
     """For a title that must stand alone."""
-    words = f"under {record['replace']} replacement"
+    words = f"under {record['replace']} ablation"
     return f"{words} of {label(record['scope'], 28)}" if len(result.settings["scopes"]) > 1 else words
 
 
@@ -153,20 +148,21 @@ def circuit_size(result: ResultData) -> str:
     return size if len(site_of_unit) == len(entries) else f"{size}, at {len(entries):,} positions in all"
 
 
-def part_noun(scope: ScopeRecord) -> str:
-    return "edge" if scope["sites"] == ["edges"] else "node"
-
-
-def _scope_note(scope: ScopeRecord) -> str:
-    member, running = part_noun(scope), [*NEVER_REPLACED[part_noun(scope)]]
+def _scope_note(result: ResultData, scope: ScopeRecord) -> str:
     sites = {"mlp" if site == "neurons" else site for site in scope["sites"]}
-    running += [f"all {UNIT_NAMES[site]}s" for site in ("z", "mlp") if not sites & {site, "edges"}]
+    if sites == {"edges"}:  # which start at the token embedding, at every head and at every MLP
+        part, running = "edge", ["norms", "attention biases"]
+        if result.config.family == "gpt2":  # the other families rotate queries and keys instead
+            running.insert(0, "position embeddings")
+    else:
+        part, running = "node", ["embeddings", "norms", "attention biases"]
+        running += [f"all {UNIT_NAMES[site]}s" for site in ("z", "mlp") if site not in sites]
     if not scope["every_position"]:
         running.append("all other positions")
     if not scope["every_unit"]:
-        running.append(f"every {member} that the scope does not name")
+        running.append(f"every {part} that the scope does not name")
     return (
-        f"Scope: {scope['name']} ({plural(scope['size'], member)}), replaced outside the circuit. "
+        f"Scope: {scope['name']} ({plural(scope['size'], part)}), replaced outside the circuit. "
         f"Kept running: {', '.join(running)}."
     )
 
@@ -176,7 +172,7 @@ def circuit_subject(result: ResultData) -> list[str]:
     replacements = ", ".join(result.settings["replacements"])
     return [
         f"Circuit: {circuit_size(result)}. Replacement: {replacements}.",
-        *map(_scope_note, result.summary["scopes"]),
+        *(_scope_note(result, scope) for scope in result.summary["scopes"]),
         *(() if "claim" in result.summary else result.settings.get("notices", ())),  # or the verdict has them
     ]
 

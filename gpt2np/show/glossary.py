@@ -32,6 +32,11 @@ _MENTIONS = {
 }
 
 
+def scope_text(result: ResultData, name: str) -> str:
+    """A long scope is named after the file in the run's folder that lists it."""
+    return result.extras.get(name, name)
+
+
 def _meaning(result: ResultData, prompt: Record, name: str) -> str:
     if name in _FIXED:
         return _FIXED[name]
@@ -68,8 +73,8 @@ def _ablations(result: ResultData) -> list[str]:
 
 def glossary(result: ResultData) -> list[str]:
     """Paragraphs that explain the names which this run's findings use."""
-    words = [*(result.circuit or "").split(), *result.settings["scopes"], result.settings.get("to") or ""]
-    used = " ".join(words)
+    scopes = [scope_text(result, name) for name in result.settings["scopes"]]
+    used = " ".join(" ".join([result.circuit or "", *scopes, result.settings.get("to") or ""]).split())
     parts = [meaning for pattern, meaning in _PARTS.items() if re.search(pattern, used)]
     notes = result.summary["about"]["notes"] if "about" in result.summary else []
     return [" ".join([*_ablations(result), *parts, *_positions(result, used)]), *notes]

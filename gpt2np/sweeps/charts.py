@@ -25,8 +25,9 @@ from gpt2np.show.report.builders import (
     scatter,
 )
 from gpt2np.sweeps.map_tables import Shown, column_name, column_tokens, effect_words, is_estimate, shown_maps
-from gpt2np.sweeps.text import agreement_words, how_patched, noun, record_name
+from gpt2np.sweeps.text import how_patched, noun, record_name
 
+STRONGEST_BARS = 16  # so many fit on the first sheet, beneath the headline
 STRONGEST_UNITS = 24
 NEURONS_DRAWN = 4000
 MOST_ENDS = 26  # senders, and receivers, in a map of edges
@@ -46,7 +47,7 @@ def _unit(result: ResultData) -> str:
 
 def _strongest(result: ResultData) -> ChartSection:
     effects, exact = [], []
-    for record in by_strength(result.summary)[:STRONGEST_UNITS]:
+    for record in by_strength(result.summary)[:STRONGEST_BARS]:
         name, interval = record_name(result, record), record.get("interval")
         if "exact" in record:
             exact.append(Point("exact effect", record["exact"], name, interval))
@@ -63,7 +64,7 @@ def _strongest(result: ResultData) -> ChartSection:
     chart.figure.data[0].showlegend = False  # its bars have two colours
     caption = f"An effect is the patched run minus the unpatched one, averaged over prompts. {SIGNS}"
     if is_estimate(result):
-        caption += f" Bars are estimates, and diamonds exact. {agreement_words(result)}"
+        caption += " Bars are estimates, and diamonds exact."
     caption += f" {interval_note(result, shown_as='Whiskers are')}"
     return ChartSection(f"The strongest {noun(result)}s", caption, {"strongest": chart}, "strongest")
 

@@ -12,7 +12,7 @@ from gpt2np.show.common import clipped, estimate, interval_note, label, number, 
 from gpt2np.show.layout import Section, Table
 from gpt2np.sweeps.map_tables import effect_words, is_estimate, map_sections
 
-STRONGEST, STRONGEST_EDGES = 12, 20
+STRONGEST = 12
 PICKED = "These were picked as the largest, so their sizes, and any intervals, are biased upward."
 PART_NAMES = {
     "z": "heads",
@@ -40,7 +40,7 @@ def _picked(result: ResultData) -> str:
 
 def _strongest(result: ResultData) -> Section:
     summary = result.summary
-    records = by_strength(summary)[: STRONGEST_EDGES if of_edges(summary) else STRONGEST]
+    records = by_strength(summary)[:STRONGEST]
     metric = summary["metric"].replace("-", "_")
     known = (metric, "effect", "sd", "exact", "prompts", "direct", "direct_effect")
     columns = [name for name in known if name in records[0]]
@@ -98,7 +98,7 @@ def _direct(result: ResultData) -> Section:
 def how_patched(result: ResultData) -> str:
     """For a title that must stand alone."""
     settings = result.settings
-    how = f"under {settings['replacements'][0]} replacement"
+    how = f"under {settings['replacements'][0]} ablation"
     if settings["restore"]:
         how = "restored in the corrupt run"
     return f"{how}, along paths to {label(settings['to'], 40)}" if settings["to"] else how
@@ -109,11 +109,16 @@ def subject(result: ResultData) -> list[str]:
     return [_what_was_done(result), notice] if notice else [_what_was_done(result)]
 
 
+def _swept(result: ResultData) -> str:
+    if result.settings["each_position"]:
+        units = {record["node"].partition("@")[0] for record in result.summary["sweep"]}
+        return f"{plural(len(units), noun(result))} at each token"
+    return plural(len(result.summary["sweep"]), noun(result))
+
+
 def _what_was_done(result: ResultData) -> str:
     settings = result.settings
-    scope, how = settings["scopes"][0], settings["replacements"][0]
-    if of_edges(result.summary):
-        scope = f"{plural(len(result.summary['sweep']), 'edge')} (scope: {scope})"
+    scope, how = f"{_swept(result)} (scope: {settings['scopes'][0]})", settings["replacements"][0]
     if is_estimate(result):
         gradient = "in the unedited run"
         if settings["steps"]:
@@ -154,10 +159,7 @@ def headline(result: ResultData) -> list[str]:
     if not top:
         found = f"No {noun(result)} has any {effect_words(result)}."
     run = "corrupt" if result.settings["restore"] else "unpatched"
-    swept = plural(len(result.summary["sweep"]), noun(result))
-    if result.settings["each_position"]:
-        units = {record["node"].partition("@")[0] for record in result.summary["sweep"]}
-        swept = f"{plural(len(units), 'node')} at each token"
+    swept = _swept(result)
     did = f"estimated the effects of {swept}" if is_estimate(result) else f"patched {swept}, one at a time"
     sentences = [
         f"The sweep {did}. The {run} run's mean {result.metric.words} is {number(baseline)}. {found}"

@@ -15,6 +15,7 @@ import pytest
 import gpt2np
 from gpt2np.kinds import findings_of
 from gpt2np.show.report.builders import MOST_LABELLED_COLUMNS, Axis, heatmap
+from gpt2np.show.report.circuit import SHADES
 from tests.browser import chromium, collisions, opened
 from tests.tiny import MANY, RECORDS
 
@@ -46,6 +47,7 @@ def pages(tiny, runs, tmp_path_factory):
             budget=8,
             out=out(),
         ),
+        "mended": gpt2np.search(tiny, MANY, scope="heads@END", until="complete", size=3, out=out()),
         "effects": gpt2np.sweep(tiny, MANY, "heads@END,mlps@END", out=out()),
         "edges": (edges := gpt2np.sweep(tiny, MANY, "edges", out=out())),
         "graph": gpt2np.audit(
@@ -114,7 +116,7 @@ def test_a_sweeps_effects_have_intervals_a_warning_and_the_colours_of_their_capt
     assert (
         result.chart("heads")
         .layout.title.text.replace("<br>", " ")
-        .endswith("in a sweep of heads@END,mlps@END under resample replacement")
+        .endswith("in a sweep of heads@END,mlps@END under resample ablation")
     )
 
 
@@ -170,6 +172,7 @@ def test_without_javascript_the_page_says_so_and_keeps_its_data(browser, pages):
         "neurons",
         "wide",
         "search",
+        "mended",
         "edges",
         "graph",
         "curve",
@@ -188,7 +191,7 @@ def test_on_a_phone_every_chart_draws_with_named_axes_and_nothing_overlaps(brows
         assert result.info["model"]["sha256"]["model.safetensors"] in page.inner_text("body")
 
 
-@pytest.mark.parametrize("kind", ["compared", "graph", "search"])
+@pytest.mark.parametrize("kind", ["compared", "graph", "search", "mended"])
 def test_a_circuits_text_as_copied_parses_back(browser, pages, tiny, kind):
     result = pages[kind]
     files = sorted(result.folder.glob("circuit*.txt"), key=lambda path: len(path.name))
@@ -209,7 +212,8 @@ POINTING = """diagram => [...diagram.querySelectorAll(".edge")].flatMap(edge => 
   const nameOf = text => text.split(":")[0];
   const path = edge.querySelector("path");
   return [0.02, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.98].map(share => {
-    const place = path.getPointAtLength(share * path.getTotalLength());
+    const length = Math.max(1, share * path.getTotalLength());  // a line begins under its box's border
+    const place = path.getPointAtLength(length);
     const { x, y } = new DOMPoint(place.x, place.y).matrixTransform(path.getScreenCTM());
     document.elementFromPoint(x, y).dispatchEvent(new PointerEvent("pointerover", { bubbles: true }));
     const named = nameOf(diagram.querySelector("output").value);
@@ -263,8 +267,40 @@ def test_every_table_of_the_text_stands_in_a_section_with_a_chart(pages):
         page = (result.folder / "report.html").read_text("utf-8").partition('<script id="figures"')[0]
         sections = re.findall(r"<section>\s*<h2[^>]*>(.*?)</h2>(.*?)</section>", page, re.DOTALL)
         alone = {title for title, body in sections if "<table" in body and "<figure" not in body}
-        assert alone <= {"Controls", "Repeating the run"}, kind
+        assert alone <= {"What each member is for", "Controls", "Repeating the run"}, kind
         assert all(each.title in html.unescape(page) for each in findings_of(result.kind).sections(result))
+
+
+def test_a_searchs_page_has_the_diagram_that_is_saved_and_offers_its_knockouts(pages, tmp_path):
+    result = pages["mended"]
+    page = (result.folder / "report.html").read_text("utf-8")
+    svg = gpt2np.write_figures(result, tmp_path)[0].read_text("utf-8")
+    assert svg.replace('id="drawing"', 'id="circuit"') in page
+    assert f"1. gap {result.summary['gaps']['G']:.3f} without" in page
+
+
+@pytest.mark.parametrize(
+    ("circuit", "scope", "running"),
+    [
+        ("L0H0", "heads", "embeddings, norms, attention biases, all MLPs."),
+        ("MLP0.n1", "neurons", "embeddings, norms, attention biases, all heads."),
+        ("L0H0", "heads,neurons", "embeddings, norms, attention biases."),
+        ("EMB->LOGITS", "edges", "position embeddings, norms, attention biases."),
+    ],
+)
+def test_what_kept_running_is_what_lies_outside_the_scope(tiny, circuit, scope, running):
+    result = gpt2np.audit(tiny, RECORDS[:1], circuit, scope=scope, replace="zero", tests="faithfulness")
+    assert f"Kept running: {running}" in " ".join(str(result).split())
+
+
+def test_a_scope_that_goes_by_its_file_is_mapped_and_explained(tiny):
+    scope = " ".join(f"MLP{layer}.n{n}" for layer, count in enumerate((64, 64, 60)) for n in range(count))
+    result = gpt2np.audit(tiny, RECORDS[:1], "MLP0.n1", scope=scope, replace="zero", tests="faithfulness")
+    assert result.settings["scopes"] == ["nodes.txt"]
+    shades = [list(SHADES)[layer[-1]] for layer in result.chart("circuit").data[0].z]
+    assert shades == ["in the circuit", "ablated", "ablated in part"]
+    swept = gpt2np.sweep(tiny, RECORDS[:1], scope, method="gradient")
+    assert "is neuron 7" in " ".join(str(swept).split())
 
 
 def test_a_failed_control_comes_before_the_verdict(pages, tmp_path):

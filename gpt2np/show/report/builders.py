@@ -7,7 +7,7 @@ title is given as plain text, and escaped here.
 import html
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -247,7 +247,7 @@ def forest(
             traces.append(go.Scatter(trace, mode="markers", marker=looks.get(name, marker(index, 9, 1))))
         if name == as_bars or name in looks:
             traces[-1].error_x.color = "#555"
-    height = 170 + len(rows) * max(17, 11 * len(sharing) + 6)
+    height = 170 + len(rows) * (11 * max(len(sharing), 1) + 4)
     chart = _chart(title, x, y, points, traces, max(250, height))
     chart.figure.update_xaxes({"rangemode": "tozero"} if log_from is None else {"type": "log", "dtick": 1})
     chart.figure.update_yaxes(
@@ -344,9 +344,11 @@ def heatmap(title: str, across: Axis, down: Axis, values: np.ndarray, unit: str)
     return Chart(title, chart, Table([f"{down.name} \\ {across.name}", *map(str, across.labels)], rows))
 
 
-def share_scale(charts: Mapping[str, Chart], values: Sequence[float]) -> None:
-    """One upright scale for charts that stand side by side. It includes zero."""
+def share_scale(charts: Iterable[Chart], values: Sequence[float]) -> None:
+    """An upright scale that spans these values and zero, so that charts side by side can be compared."""
     low, high = min(0, *values), max(0, *values)
-    margin = 0.05 * (high - low) or 1
-    for chart in charts.values():
+    if low == high:
+        high = 1
+    margin = 0.05 * (high - low)
+    for chart in charts:
         chart.figure.update_yaxes(range=[low - margin, high + margin])

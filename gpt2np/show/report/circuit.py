@@ -8,14 +8,17 @@ from functools import cached_property
 import numpy as np
 import plotly.graph_objects as go
 
+from gpt2np.checkpoint.config import Config
 from gpt2np.circuits.edge_text import is_edge, parse_edges
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.grammar import read_listing
 from gpt2np.circuits.nodes import Node, parse_scope, parse_unit, split_position
 from gpt2np.prompts.positions import Position
 from gpt2np.runs.data import ResultData
+from gpt2np.runs.summary import ScopeRecord
 from gpt2np.runs.verdict import in_trial
 from gpt2np.show.common import label, number, overall, plural
+from gpt2np.show.glossary import scope_text
 from gpt2np.show.layout import Table
 from gpt2np.show.report import PALETTE, has_graphviz
 from gpt2np.show.report.builders import Axis, Chart, ChartSection, grid_of_cells, literal
@@ -33,6 +36,7 @@ SHADES = {
     "ablated": "#bcc2cc",
     "in the circuit": PALETTE[0],
 }
+RUNNING, IN_PART, ABLATED, IN_CIRCUIT = range(len(SHADES))
 
 
 @dataclass
@@ -110,9 +114,10 @@ class ShownCircuit:
     def _knockouts(self) -> dict[str, list[str]]:
         """Those with the largest gaps under the claim's replacement."""
         summary = self.result.summary
-        if not self.is_claim or "completeness" not in summary:
+        records = [summary["gaps"]] if "gaps" in summary else summary.get("completeness", [])
+        if not self.is_claim or not records:
             return {}
-        (record,) = overall(in_trial(summary["completeness"], summary["claim"]))
+        (record,) = overall(in_trial(records, summary["claim"]))
         tried = sorted(
             (each for each in record["knockouts"] if each["knockout"]), key=lambda each: -each["G"]
         )
@@ -165,25 +170,34 @@ def _position_labels(
     return labels
 
 
-def _where(circuit: ShownCircuit, scope: str) -> Chart:
+def _cell(node: Node, config: Config) -> tuple[int, int]:
+    """Its layer, and its head. The MLP comes after the last head."""
+    return node.layer, config.n_head if node.site in ("mlp", "neurons") else node.head
+
+
+def _ablated(result: ResultData, scope: ScopeRecord) -> np.ndarray:
+    """[layer, head or MLP]: the shade of each, if the circuit were empty."""
+    config = result.config
+    shades = np.full((config.n_layer, config.n_head + 1), RUNNING)
+    if scope["sites"] == ["edges"]:
+        return np.full_like(shades, ABLATED if scope["every_unit"] and scope["every_position"] else IN_PART)
+    nodes = parse_scope(scope_text(result, scope["name"]), config).nodes
+    neurons = Counter(node.layer for node in nodes if node.site == "neurons" and not node.position)
+    for node in nodes:
+        is_whole = not node.position and (node.site != "neurons" or neurons[node.layer] == config.d_mlp)
+        cell = _cell(node, config)
+        shades[cell] = max(shades[cell], ABLATED if is_whole else IN_PART)
+    return shades
+
+
+def _where(circuit: ShownCircuit, scope: ScopeRecord) -> Chart:
     """Every head and MLP of the model, shaded by what the circuit and the scope do with it."""
-    config = circuit.result.config
-    shape = config.n_layer, config.n_head + 1
-
-    def cell(node: Node) -> tuple[int, int]:
-        return node.layer, config.n_head if node.site in ("mlp", "neurons") else node.head
-
-    shades = np.zeros(shape, int)
-    if circuit.of_edges:
-        shades[:] = 2 if scope == "edges" else 1
-    else:
-        for node in parse_scope(scope, config).nodes:
-            shades[cell(node)] = max(shades[cell(node)], 1 if node.position else 2)
+    config, shades = circuit.result.config, _ablated(circuit.result, scope)
     ends = Counter(end for member in circuit.class_of for end in member.partition("@")[0].split("->"))
-    counts = np.zeros(shape, int)
+    counts = np.zeros_like(shades)
     for end in ends.keys() - {"EMB", "LOGITS"}:
-        counts[cell(parse_unit(end))] += ends[end]
-    shades[counts > 0] = 3
+        counts[_cell(parse_unit(end), config)] += ends[end]
+    shades[counts > 0] = IN_CIRCUIT
 
     across, down = Axis("head", [*range(config.n_head), "MLP"]), Axis("layer", range(config.n_layer))
     names = [[*(f"L{n}H{head}" for head in range(config.n_head)), f"MLP{n}"] for n in down.labels]
@@ -210,7 +224,7 @@ def _where(circuit: ShownCircuit, scope: str) -> Chart:
         for shade, (name, colour) in enumerate(SHADES.items())
         if shade in shades
     ]
-    title = f"{circuit.name}'s place among the heads and MLPs, in the scope {label(scope, 28)}"
+    title = f"{circuit.name}'s place among the heads and MLPs, in the scope {label(scope['name'], 28)}"
     chart = grid_of_cells(title, across, down, [cells, *legend])
     chart.update_layout(plot_bgcolor="#f1f2f5", showlegend=True, height=chart.layout.height + 30)
     chart.update_xaxes(labelalias={"MLP": "<br>MLP"})  # on a line of its own, as it is wider than a cell
@@ -229,8 +243,10 @@ def shown_circuits(result: ResultData) -> list[ShownCircuit]:
 
 
 def circuit_sections(result: ResultData) -> Iterator[ChartSection]:
-    scopes = result.settings["scopes"]
+    scopes = result.summary["scopes"]
     for circuit in shown_circuits(result):
         key = circuit.file_stem.replace("-", " ")
-        charts = {f"{key}, {scope}" if len(scopes) > 1 else key: _where(circuit, scope) for scope in scopes}
+        charts = {
+            f"{key}, {scope['name']}" if len(scopes) > 1 else key: _where(circuit, scope) for scope in scopes
+        }
         yield ChartSection(circuit.name, "", charts, circuit=circuit)

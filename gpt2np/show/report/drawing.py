@@ -120,7 +120,8 @@ def as_svg(drawing: Drawing, identifier: str = "drawing") -> str:
     shapes = "\n".join([*map(_line_svg, drawing.lines), *map(_box_svg, drawing.boxes)])
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}pt" height="{height}pt" '
-        f'viewBox="0 0 {width} {height}" role="img" aria-label="{_xml(drawing.title)}">\n'
+        f'viewBox="0 0 {width} {height}" style="background: {WHITE}" role="img" '
+        f'aria-label="{_xml(drawing.title)}">\n'
         f'<g id="{identifier}" font-family="{FONT}, Arial, sans-serif" font-size="{FONT_SIZE}" '
         f'fill="{INK}">\n{shapes}\n</g></svg>\n'
     )

@@ -32,8 +32,8 @@ from gpt2np.show.report.drawing import (
 MOST_EDGES, MOST_LANES = 200, 2500
 KINDS = {  # of receiver: the colour of its edges, and its words in the legend
     "q": (PALETTE[0], "into a query (left)"),
-    "k": (PALETTE[1], "key (middle)"),
-    "v": (PALETTE[2], "value (right)"),
+    "k": (PALETTE[1], "into a key (middle)"),
+    "v": (PALETTE[2], "into a value (right)"),
     "mlp": ("#70757d", "into an MLP"),
     "logits": (PALETTE[3], "into the logits"),
 }

@@ -15,8 +15,8 @@ from gpt2np.show.report.builders import RING, Chart, ChartSection, Point, bars, 
 MOST_POINTS = 20_000
 SYSTEM_COLOURS = {"full": PALETTE[0], "circuit": PALETTE[1], "empty": GREY}
 BARS = (
-    "A faithful circuit (orange) is level with the model (blue), and well clear of the empty circuit (grey). "
-    "These whiskers are the standard deviation over prompts, and not intervals."
+    "To be faithful, the circuit (orange) must be level with the model (blue), and well clear of the empty "
+    "circuit (grey). These whiskers are the standard deviation over prompts, and not intervals."
 )
 
 
@@ -54,7 +54,7 @@ def group_sections(result: ResultData) -> Iterator[ChartSection]:
             points = _mean_scores(records, [str(record["group"]) for record in records])
             charts[f"faithfulness by {by}, {trial}"] = _bars(result, title, label(by), points)
             ends += [end for point in points for end in point.interval or ()]
-        share_scale(charts, ends)
+        share_scale(charts.values(), ends)
         yield ChartSection(f"By {by}", BARS, charts, f"by {by}")
 
 

@@ -68,7 +68,7 @@ for (const part of document.querySelectorAll(".scrolls")) {
   function wrapped(text, font, width) {
     ruler.font = `${font}px system-ui, sans-serif`;
     const lines = [];
-    for (const word of text.split(/<br>| /)) {
+    for (const word of text.replaceAll("<br>", " ").split(/(?<!=) (?!=)/)) {  // "R = 1.5" stays on one line
       const longer = `${lines.at(-1)} ${word}`;
       if (lines.length && ruler.measureText(longer).width <= width) lines[lines.length - 1] = longer;
       else lines.push(word);
