@@ -13,7 +13,7 @@ from gpt2np.prompts.prompt import Prompt
 
 
 def replace_function(monkeypatch, real, planted):
-    """Everywhere, though modules import it by name."""
+    """Swap the function's code, so that modules which imported it by name get the fault too."""
     monkeypatch.setattr(real, "__code__", planted.__code__)
 
 
@@ -52,9 +52,18 @@ def drop_a_member_of_the_models_knockout(monkeypatch):
     replace_function(monkeypatch, edits.full, full)
 
 
-def ignore_the_circuits_knockout(monkeypatch):
+def ignore_the_circuits_knockout_of_nodes(monkeypatch):
     def kept(circuit, scope, source, knockout=()):
-        return Condition(Edit(scope, source, spare=circuit))  # noqa: F821
+        outside = Edit(scope, source, spare=circuit)  # noqa: F821
+        return Condition(outside, Edit(knockout if outside.of_edges else (), source))  # noqa: F821
+
+    replace_function(monkeypatch, edits.kept, kept)
+
+
+def ignore_the_circuits_knockout_of_edges(monkeypatch):
+    def kept(circuit, scope, source, knockout=()):
+        outside = Edit(scope, source, spare=circuit)  # noqa: F821
+        return Condition(outside, Edit(() if outside.of_edges else knockout, source))  # noqa: F821
 
     replace_function(monkeypatch, edits.kept, kept)
 
@@ -94,29 +103,37 @@ def misplace_s2(monkeypatch, index=Prompt.index):
 
 
 def misderive_the_gelu(monkeypatch):
-    """The derivative of its cubic term lacks the factor 3, which is wrong by under 4% anywhere."""
+    """The derivative of the tanh GELU's cubic term lacks the factor 3, which is wrong by under 4% anywhere.
+
+    Pythia's exact GELU is given the same wrong derivative.
+    """
 
     def d_gelu(gradient, x, out):
         gate = (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))) / 2
         out[:] = gradient * gate * (1 + 2 * x * (1 - gate) * 0.7978845608 * (1 + 0.044715 * x * x))
 
     monkeypatch.setattr(kernels, "d_tanh_gelu", d_gelu)
+    monkeypatch.setattr(kernels, "d_gelu", d_gelu)
 
 
 def negate_the_edges_estimates(monkeypatch, real=estimates.edge_slopes):
     monkeypatch.setattr(estimates, "edge_slopes", lambda *given, **named: -real(*given, **named))
 
 
-FAULTS = [
-    double_the_means,
-    take_the_wrong_pool,
-    reverse_the_pairs,
-    drop_a_member_of_the_models_knockout,
-    ignore_the_circuits_knockout,
-    always_zero_the_circuits_knockout,
-    shift_every_head,
-    shift_every_position,
-    misplace_s2,
-    misderive_the_gelu,
-    negate_the_edges_estimates,
-]
+# Each fault, and some runs whose rows it must change. Without those, a fault that had stopped reaching a kind
+# of run would look as if it were caught there.
+AUDITS = {"audit of nodes", "audit of edges"}
+FAULTS = {
+    double_the_means: AUDITS | {"sweep by the mean", "search to a size"},
+    take_the_wrong_pool: AUDITS | {"sweep by the mean", "search to a size"},
+    reverse_the_pairs: AUDITS | {"sweep by resampling", "search until faithful", "curve"},
+    drop_a_member_of_the_models_knockout: AUDITS | {"search until complete", "search of edges to a size"},
+    ignore_the_circuits_knockout_of_nodes: {"audit of nodes", "audit of neurons", "search until complete"},
+    ignore_the_circuits_knockout_of_edges: {"audit of edges", "search of edges until complete"},
+    always_zero_the_circuits_knockout: {"audit of nodes", "audit of neurons", "search until complete"},
+    shift_every_head: AUDITS | {"sweep of paths", "sweep of edges", "search until faithful", "curve"},
+    shift_every_position: AUDITS | {"sweep of paths", "sweep of edges", "search until faithful", "curve"},
+    misplace_s2: AUDITS | {"sweep of paths", "sweep of edges", "search until faithful", "curve"},
+    misderive_the_gelu: {"estimates of nodes", "estimates of edges"},
+    negate_the_edges_estimates: {"estimates of edges"},
+}
