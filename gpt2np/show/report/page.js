@@ -95,7 +95,8 @@ for (const part of document.querySelectorAll(".scrolls")) {
     if (printing) {  // paper has no toolbar, and a chart must fit one sheet together with its heading
       layout.title.pad.t -= 20;
       layout.margin.t -= 20;
-      layout.height = Math.min(layout.height - 20, 880);
+      const shrink = data[0]?.type === "heatmap" ? 0.9 : 1;  // so that a map of edges can share its sheet
+      layout.height = Math.min(shrink * (layout.height - 20), 880);
     }
     if (layout.xaxis?.title?.text) {
       layout.xaxis.title.text = wrapped(layout.xaxis.title.text, 14, width - 150).join("<br>");
