@@ -139,8 +139,8 @@ def write_figures(run: Result | str | os.PathLike[str], folder: str | os.PathLik
         drawings = {each.file_stem: each.diagram for each in shown_circuits(result) if each.diagram}
     if not drawings:
         raise InputError(
-            f"this {result.kind} has no circuit to draw. Audit one, such as a ranking's strongest members: "
-            "gpt2np audit --circuit DIR --top N"
+            f"this {result.kind} has no circuit to draw. Draw an audit or a search, such as an audit of the "
+            "strongest parts that this run names"
         )
     path = Path(folder).expanduser()
     try:

@@ -107,6 +107,9 @@ def holds_all_of(new, old):
 )
 def test_a_stored_run_keeps_every_figure_and_outcome_and_saves_in_the_present_format(folder, tmp_path):
     result, old = gpt2np.open_run(folder), json.loads((folder / "summary.json").read_text())
+    for ranking in old.get("random", ()):
+        if "heads" in ranking:  # the count is now of any kind of part
+            ranking["drawn"] = ranking.pop("heads")
     assert holds_all_of(result.summary, old | {"kind": old["kind"].replace("study", "audit")})
     result.save(tmp_path)
     assert json.loads((tmp_path / "run.json").read_text())["format"] == 3
@@ -114,11 +117,15 @@ def test_a_stored_run_keeps_every_figure_and_outcome_and_saves_in_the_present_fo
     assert str(gpt2np.open_run(tmp_path)) == str(result)
 
 
+OF_A_SEARCHS_AUDIT = ("classes", "ends", "worth", "claim", "verdict")
+
+
 @pytest.mark.parametrize(("stored", "fresh"), [("audit", "audit"), ("sweep", "sweep"), ("search", "search")])
 def test_a_migrated_summary_has_every_key_of_a_fresh_one(runs, stored, fresh):
+    """Except for what format 1 did not run: the missing parts, and the audit that ends a search."""
     migrated = gpt2np.open_run(FORMAT_1 / stored).summary
     for key, records in runs[fresh].summary.items():
-        if key == "missing":  # it needs passes of its own
+        if key == "missing" or (stored == "search" and key in OF_A_SEARCHS_AUDIT):
             continue
         if isinstance(records, list) and records and migrated[key]:
             # A direct effect needs the replacement's values, which format 1 did not keep. Nor did its

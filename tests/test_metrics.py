@@ -1,4 +1,4 @@
-"""A new metric is a record and a line in the table. Nothing else is touched here."""
+"""A new metric is a record, a line in the table, and a formula in the reference. Nothing else is touched."""
 
 import numpy as np
 import pytest
@@ -22,6 +22,7 @@ def d_log_odds(columns):
 def in_the_table(monkeypatch):
     metric = Metric("log-odds", "log-odds of the answer", log_odds, d_log_odds, needs=("answer",))
     monkeypatch.setitem(METRICS, metric.name, metric)
+    monkeypatch.setattr("gpt2np.controls.slopes.score", lambda row, _: log_odds(row))
 
 
 def formula(prompt, edits):

@@ -10,7 +10,6 @@ from typing import Any
 import click
 
 import gpt2np
-from gpt2np.checkpoint.files import fingerprint
 from gpt2np.cli.shell import (
     FAILED,
     INTERRUPTED,
@@ -26,6 +25,7 @@ from gpt2np.cli.shell import (
 )
 from gpt2np.errors import InputError, for_shell, quote
 from gpt2np.folders import can_resume, require_free
+lazy from gpt2np.checkpoint.files import fingerprint
 lazy from gpt2np.result import ReportWarning, no_report
 lazy from gpt2np.searches.job import can_search
 lazy from gpt2np.show import report

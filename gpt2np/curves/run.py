@@ -49,7 +49,7 @@ def _origin(source: object) -> str:
     settings = info["settings"]
     if info["kind"] == "curve":  # which saves the ranking that it was given
         return settings.get("ranked_by", "an earlier curve")
-    method = f" by {METHOD_NAMES[settings['method']]}" if "method" in settings else ""
+    method = f" by {METHOD_NAMES[settings['method']]}" if info["kind"] == "sweep" else ""
     prompts = f", on {os.path.basename(info['input']['file'])}" if info["input"]["file"] else ""
     return (
         f"a {info['kind']} of {settings['scopes'][0]}{method}, for the metric {settings['metric']} under "

@@ -172,14 +172,15 @@ def _standing_in(result: ResultData) -> Iterator[str]:
 
 def _why_it_stopped(result: ResultData) -> str:
     search, goal = result.summary["search"], result.settings.get("until")
-    aim = f"should pass as {'faithful and complete' if goal == 'complete' else 'faithful'} on new prompts"
+    tests = "faithful and complete" if goal == "complete" else "faithful"
+    aim, margin = f"should pass as {tests} on new prompts", f"was {tests} on dev by a safe margin"
     if goal is None and search["target"]:  # formats 1 and 2 left no margin
-        aim = f"has an R on dev of at most {percent(search['target'])} of the empty circuit's"
+        aim = margin = f"has an R on dev of at most {percent(search['target'])} of the empty circuit's"
     return {
         "size": "That is the size asked for, or all that there was to try.",
         "target": f"It is the smallest found that {aim}.",
-        "limit": f"NO CIRCUIT within the search's budget {aim}, and this one came closest.",
-        "short": f"NOT EVEN THE START {aim}. Leave out --prune to add to it, or give --size.",
+        "limit": f"NO CIRCUIT within the search's budget {margin}, and this one came closest.",
+        "short": f"NOT EVEN THE START {margin}. Leave out --prune to add to it, or give --size.",
         "no gain": f"It stopped because no single node lowers R any further. {TRY_PRUNING}",
         "no signal": f"Growth has no signal: no single node lowers R by even 1%. {TRY_PRUNING}",
     }[search["stop"]]

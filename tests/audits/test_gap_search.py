@@ -90,7 +90,7 @@ def test_a_saturated_probability_hides_no_gap(gpt2):
     assert result.figures("completeness")["G"] > 0.6
     listed = result.extras["knockout.txt"].split()
     assert listed == result.edges(result.summary["verdict"][1]["at"]).names()
-    assert f"{len(listed)} edges (listed in knockout.txt)" in " ".join(str(result).split())
+    assert f"{len(listed)} members (listed in knockout.txt)" in " ".join(str(result).split())
 
 
 def test_a_search_on_few_prompts_is_reported_on_all_with_the_means_of_all(tiny, monkeypatch):
@@ -102,7 +102,7 @@ def test_a_search_on_few_prompts_is_reported_on_all_with_the_means_of_all(tiny, 
     assert (found["how"], found["full"]) == ("search", pytest.approx(everyone.mean(), abs=1e-5))
     assert_allclose(scorer.score(without, among={4, 1}).values, everyone[:, [1, 4]], atol=1e-5)
     assert_allclose(
-        guide._on_fewer_prompts(scorer, [20, 3]).score(without).values, everyone[:, [20, 3]], atol=1e-5
+        guide.on_fewer_prompts(scorer, [20, 3]).score(without).values, everyone[:, [20, 3]], atol=1e-5
     )
 
 

@@ -57,7 +57,7 @@ def test_built_in_circuits_carry_their_scope():
     ("text", "cause"),
     [
         ("missing.txt", "Nor is it a file"),
-        ("RESID1@END", "heads and MLPs"),
+        ("RESID1@END", "heads, MLPs and neurons"),
         ("a: 1.1\nb: 1.1", "two classes"),
     ],
 )

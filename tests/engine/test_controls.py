@@ -72,9 +72,11 @@ def take_other_donor_rows(monkeypatch, real=assign.assign):
 
 
 def take_the_mean_of_the_token_before(monkeypatch, donor=means.Means.donor):
-    monkeypatch.setattr(
-        means.Means, "donor", lambda self, found: donor(replace(self, rows=[r - 1 for r in self.rows]), found)
-    )
+    def shifted(self, found):
+        are_pairs = self.origins[0] == "its pair"
+        return donor(self if are_pairs else replace(self, rows=[rows - 1 for rows in self.rows]), found)
+
+    monkeypatch.setattr(means.Means, "donor", shifted)
 
 
 def test_the_controls_hold_on_sound_code(tiny, prompts):

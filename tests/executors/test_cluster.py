@@ -16,6 +16,7 @@ import pytest
 import gpt2np
 from benchmarks.loopback import Loopback
 from gpt2np import InputError
+from gpt2np.engine.workers import Workers
 from gpt2np.executors import process as worker
 from gpt2np.executors import submitting as executors
 from gpt2np.executors.store import TaskStore
@@ -50,8 +51,10 @@ def alone(tiny):
 def test_a_cluster_gives_the_rows_of_one_machine(name, cluster, tiny_folder, tmp_path, monkeypatch):
     command = command_for(name, tiny_folder, tmp_path)
     assert cli(*command, "--out", tmp_path / "here").exit_code == 0
-    monkeypatch.setattr("gpt2np.engine.workers.Workers._run_here", None)
+    here, run_here = [], Workers._run_here
+    monkeypatch.setattr(Workers, "_run_here", lambda self, task: here.append(task) or run_here(self, task))
     assert cli(*command, "--out", tmp_path / "there", "--cluster", cluster.address).exit_code == 0
+    assert [len(task.prompts) for task in here] in ([], [1])  # only the gradient that the controls check
     assert_same_run(gpt2np.open_run(tmp_path / "there"), gpt2np.open_run(tmp_path / "here"))
     assert cluster.address not in (tmp_path / "there" / "run.json").read_text()
 

@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose
 import gpt2np
 from gpt2np import InputError
 from gpt2np.runs.table import ScoreTable
-from gpt2np.show.report import page
 from tests.tiny import RECORDS, cli, random_tensors, write_checkpoint, write_prompts
 
 KINDS = {
@@ -113,7 +112,7 @@ def test_a_report_that_fails_costs_no_results(tiny, tiny_folder, tmp_path, monke
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(page, "render", fail)
+    monkeypatch.setattr("gpt2np.result.render", fail)
     with pytest.warns(UserWarning, match=why):
         result = KINDS["sweep"](tiny, out=tmp_path / "first")
     with pytest.warns(UserWarning, match=why):

@@ -104,7 +104,7 @@ def test_an_audit_of_its_folder_says_when_the_prompts_differ_in_bos(tiny, sized)
 
 
 def test_too_few_units_for_intervals_are_said_to_be_those_of_the_test_prompts(sized):
-    assert "they need 5 units, but the test prompts have" in said(sized)
+    assert "they need 5 units, but these prompts have 2 distinct" in said(sized)
 
 
 def test_a_baseline_that_wins_is_reported_as_winning(tiny, monkeypatch):

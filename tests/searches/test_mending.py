@@ -12,7 +12,7 @@ from gpt2np import InputError, parse_nodes, parse_scope
 from gpt2np.searches import learning
 from tests.check.test_check import damaged, entry
 from tests.plain import cells, logit_diff, plain, replaced
-from tests.tiny import NAMES, cli, write_prompts
+from tests.tiny import NAMES, cli, random_tensors, write_checkpoint, write_prompts
 
 
 def many_prompts(count, seed=0):
@@ -47,17 +47,24 @@ def complete(tiny, tmp_path_factory, quickly):
     return gpt2np.search(tiny, RECORDS, scope="heads@END", start=START, until="complete", out=out)
 
 
-def test_no_subset_of_a_complete_circuit_has_a_gap_over_the_limit(tiny, complete):
-    assert complete.summary["claim"] == {"scope": "heads@END", "replace": "resample", "outcome": "holds"}
-    assert len(complete.summary["circuit"]) < 12
-    every = gpt2np.audit(tiny, TEST, complete.folder, tests="faithfulness,completeness", budget=2**13)
+def test_the_search_finds_the_heads_that_were_planted_and_no_subset_of_them_has_a_gap(tmp_path):
+    planted, tensors = {(0, 3), (1, 0), (1, 2), (2, 0), (2, 3)}, random_tensors()
+    for layer, head in set(itertools.product(range(3), range(4))) - planted:
+        tensors[f"h.{layer}.attn.c_proj.weight"][4 * head : 4 * head + 4] *= 0.01
+    model = gpt2np.load(write_checkpoint(tmp_path / "model", tensors))
+
+    def audit(circuit):
+        return gpt2np.audit(model, TEST, circuit, scope="heads@END", tests="faithfulness,completeness")
+
+    found = gpt2np.search(model, RECORDS, scope="heads@END", start=START, until="complete")
+    assert {entry["node"] for entry in found.summary["circuit"]} == {f"L{n}H{h}@END" for n, h in planted}
+    every = audit(found.circuit)
     assert every.figures("completeness")["exhaustive"]
-    assert every.summary["claim"]["outcome"] == "holds"
-
-
-def test_the_start_alone_fails_that_audit(tiny):
-    audit = gpt2np.audit(tiny, TEST, START, scope="heads@END", tests="faithfulness,completeness")
-    assert audit.summary["claim"]["outcome"] == "fails"
+    assert [each.summary["claim"]["outcome"] for each in (audit(START), found, every)] == [
+        "fails",
+        "holds",
+        "holds",
+    ]
 
 
 def test_the_verdict_has_the_figures_and_limits_of_an_audit_of_the_test_prompts(tiny, complete):

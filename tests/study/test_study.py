@@ -87,7 +87,7 @@ def test_only_the_whole_study_on_the_pinned_model_is_compared(gpt2):
 def test_this_machine_gives_pytorchs_numbers():
     done = cli("verify", "--model", "openai-community/gpt2")
     assert done.exit_code == 0
-    assert done.stdout.count(" yes") == 9
+    assert done.stdout.count(" yes") == 22
 
 
 def failing(model):
@@ -120,7 +120,7 @@ def test_the_stored_values_catch_the_exact_gelu(gpt2, monkeypatch):
         hidden += bias
         hidden *= np.interp(hidden, grid, normal_cdf)
 
-    monkeypatch.setattr(kernels, "add_bias_and_gelu", exact_gelu)
+    monkeypatch.setattr(kernels, "tanh_gelu", exact_gelu)
     assert "logits, 1 to 1,024 tokens" in failing(gpt2)
 
 
