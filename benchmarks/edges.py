@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.measure import Bench, Row, peak_mb, sgemm_rate, timed, worker
+from benchmarks.measure import Bench, Row, peak_mb, timed, worker
 
 WORKER = (sys.executable, "-m", "benchmarks.edges")
 TASKS = {"ioi": "IOI", "greater-than": "greater-than"}
@@ -20,12 +20,6 @@ WORK = {
 SHARES = {"one": [0.01], "curve": [0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]}
 PROMPTS, PEERS_PROMPTS = 50, 10
 
-# The EAP-IG library's seconds on 50 prompts, on two Zen 3 cores with this sgemm rate. Only compared with.
-LIBRARY_RATE = 177
-LIBRARY = {
-    "ioi": {"gradient": 22, "ig": 61, "one": 11, "curve": 108},
-    "greater-than": {"gradient": 15, "ig": 47, "one": 8.4, "curve": 95},
-}
 GROWTH = {  # the model, how many prompts, and how many tokens to put before each
     "500 prompts": ("gpt2", 500, 0),
     "2 prompts of 400 tokens": ("gpt2", 2, 385),
@@ -43,9 +37,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         ours = worker(*WORKER, "task", task, file, bench.repeats)
         peer = worker(bench.peer_python, "-m", "benchmarks.edge_peer", file) if bench.peer_python else None
         for name, title in WORK.items():
-            seconds = median(ours[name])
-            library = LIBRARY[task][name] * LIBRARY_RATE / ours["rate"]
-            compared = [f"**{library / seconds:.1f}x** the EAP-IG library, scaled"]
+            seconds, compared = median(ours[name]), []
             if peer:
                 bench.require_agreement(f"{task}, {name}", peer[name]["error"])
                 compared.append(
@@ -107,9 +99,8 @@ def _task(task: str, file: str, repeats: str) -> dict:
         **{name: work(name, some) for name in WORK},
         **{f"{name} circuits": [each.anywhere() for each in found] for name, found in circuits.items()},
     )
-    scorer, rate = gpt2np.Scorer(model, prompts), sgemm_rate()
-    seconds = {name: timed(lambda name=name: work(name, scorer), int(repeats))[0] for name in WORK}
-    return seconds | {"rate": (rate + sgemm_rate()) / 2}
+    scorer = gpt2np.Scorer(model, prompts)
+    return {name: timed(lambda name=name: work(name, scorer), int(repeats))[0] for name in WORK}
 
 
 def _backward(repeats: str) -> dict:
