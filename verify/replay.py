@@ -289,7 +289,7 @@ class Replay:
                 for column in sorted(row.keys() & {"logit_diff", "change"}):
                     theirs = direct(int(row["sample"]))[column][row["part"]]
                     self.found.note("direct attribution", theirs - float(row[column]))
-        if self.settings.get("method", "exact") != "exact":
+        if "sweep" in self.summary and self.settings.get("method", "exact") != "exact":
             self.compare_estimates()
         return self.found
 
