@@ -92,11 +92,13 @@ def test_a_planted_fault_fails_every_kind_of_run_whose_rows_it_changes(tiny, rig
     assert faults.FAULTS[fault] <= changed <= failed
 
 
-@pytest.mark.xfail(strict=True, reason="the sample draws no knockout of two or three of these four edges")
-def test_a_dropped_member_fails_an_audit_even_if_knocking_out_the_whole_circuit_hides_it(tiny, monkeypatch):
+@pytest.mark.parametrize("seed", range(10))
+def test_a_dropped_member_fails_an_audit_even_if_losing_the_whole_circuit_hides_it(tiny, monkeypatch, seed):
     """The member that is dropped leads only to another, so the whole circuit's knockout is still right."""
     faults.drop_a_member_of_the_models_knockout(monkeypatch)
-    assert not audit(THROUGH_MLP2)(tiny).controls_hold
+    assert not gpt2np.audit(
+        tiny, RECORDS, THROUGH_MLP2, replace="mean,resample", seed=seed, **SMALL
+    ).controls_hold
 
 
 @pytest.fixture(scope="module")
