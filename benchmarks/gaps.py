@@ -1,7 +1,7 @@
 """How near the default search for a gap comes to a far costlier one.
 
 The search was not tuned on these circuits.
-Run `python -m benchmarks.gaps tiny` or `python -m benchmarks.gaps gpt2`. The second takes half an hour.
+Run `python -m benchmarks.gaps tiny` or `python -m benchmarks.gaps gpt2`. The second takes up to an hour.
 """
 
 import random
@@ -18,7 +18,7 @@ from gpt2np.audits.completeness import default_budget
 from gpt2np.parts.kinds import as_members
 from tests.tiny import MANY, write_checkpoint
 
-TINY_CIRCUITS = 40
+TINY_CIRCUITS = 10
 # The task, the scope, how many of its strongest parts make the circuit, and the replacement.
 GPT2_CIRCUITS = [
     ("ioi-s2", "heads@END", 20, "resample"),

@@ -20,7 +20,7 @@ from tests.engine.test_gradients import PROMPTS
 from tests.families.formula import along_edges, formula, unembedding_of
 from tests.plain import cells, logit_diff, replaced, softmax
 from tests.running.test_resume import assert_same_run, saves, short_runs, small_audit, stop  # noqa: F401
-from tests.tiny import RECORDS
+from tests.tiny import FAMILIES, RECORDS, random_tensors, write_checkpoint
 
 
 @pytest.fixture
@@ -334,3 +334,16 @@ def test_a_run_is_the_same_when_resumed_and_in_another_process(family, another_p
     assert saves.recalled
     assert_same_run(resumed, whole)
     assert_same_run(small_audit(family, None, executor=another_process), whole)
+
+
+@pytest.mark.parametrize("receiver", ["LOGITS", "MLP2"])
+def test_a_receiver_whose_edges_are_all_zeroed_reads_zero_and_not_rounding(tmp_path, receiver):
+    """Qwen2 adds no bias to the stream, and here the stream is large, as in trained models."""
+    tensors = random_tensors(FAMILIES["qwen2"])
+    tensors["model.layers.0.mlp.down_proj.weight"] *= 1000
+    model = gpt2np.load(write_checkpoint(tmp_path / "model", tensors, **FAMILIES["qwen2"]))
+    into = [
+        name for name in gpt2np.parse_scope("edges@END", model.config).edges.names() if f">{receiver}" in name
+    ]
+    gpt2np.audit(model, RECORDS[:2], into, replace="zero", tests="faithfulness", out=tmp_path / "run")
+    assert gpt2np.check_run(tmp_path / "run", replay="all", model=model).faults == []

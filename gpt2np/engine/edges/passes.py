@@ -47,8 +47,19 @@ def kept_anywhere(condition: Condition, graph: Graph) -> np.ndarray:
     return kept
 
 
-def is_sparse(condition: Condition, graph: Graph) -> bool:
-    """Whether a condition keeps under half of the edges, so that adding to the empty circuit is cheaper."""
+def sums_from_empty(condition: Condition, graph: Graph) -> bool:
+    """Whether receivers add their kept edges to the empty circuit, and do not subtract their dropped edges.
+
+    Adding is cheaper if under half of the edges are kept. It is also the only accurate way if a receiver has
+    most of its edges zeroed: subtracting would leave rounding errors, which the norm scales up to full size.
+    """
+    zeroed = np.zeros_like(graph.valid)
+    for edit in condition.edits:
+        if edit.source == "zero" and isinstance(edit.nodes, Edges):
+            zeroed |= edit.nodes.anywhere()
+    # A receiver with one sender subtracts a value from itself, which is exact.
+    if (2 * zeroed.sum(axis=0) > np.maximum(graph.valid.sum(axis=0), 2)).any():
+        return True
     return bool(2 * kept_anywhere(condition, graph).sum() < graph.valid.sum())
 
 
@@ -82,7 +93,7 @@ class EdgePasses:
 
     def run(self, conditions: Sequence[Condition]) -> Iterator[Finals]:
         """Some of the conditions at a time, with their final streams."""
-        sparse = [condition for condition in conditions if is_sparse(condition, self.graph)]
+        sparse = [condition for condition in conditions if sums_from_empty(condition, self.graph)]
         yield from self.run_together([each for each in conditions if each not in sparse], from_empty=False)
         for group in self._similar_groups(sparse):
             yield from self.run_together(group, from_empty=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpt2np.circuits.edges import Graph
 from gpt2np.engine.donors import UneditedPass
-from gpt2np.engine.edges.passes import EdgePasses, is_sparse
+from gpt2np.engine.edges.passes import EdgePasses, sums_from_empty
 from gpt2np.engine.edges.trace import SENDERS, EdgeDonors
 from gpt2np.engine.edits import CORRUPT, Condition, Source
 from gpt2np.engine.readout.scores import PassScores
@@ -49,7 +49,7 @@ class EdgeTask(PassesTask):
         lengths = [slot_count(self.prompts[sample]) for sample in whole.samples]
         # The memory for each token grows with the number of senders, and with their width.
         most_tokens = TASK_TOKENS * SMALL_SENDER_WIDTH / (graph.n_senders * model.config.d_model)
-        sparse = {index for index in whole.conditions if is_sparse(self.conditions[index], graph)}
+        sparse = {index for index in whole.conditions if sums_from_empty(self.conditions[index], graph)}
         dense = [index for index in whole.conditions if index not in sparse]
         kinds = [(whole.conditions, most_tokens)]
         # Dense conditions, which keep most edges, share many rows with each other. So they go in tasks of

@@ -14,7 +14,7 @@ import numpy as np
 from gpt2np.circuits.edges import Edges, Graph
 from gpt2np.circuits.nodes import Nodes
 from gpt2np.engine.donors import Donor, SlotValues, UneditedPass
-from gpt2np.engine.edges.passes import is_sparse, trace_conditions
+from gpt2np.engine.edges.passes import sums_from_empty, trace_conditions
 from gpt2np.engine.edges.trace import SENDERS, EdgeDonors
 from gpt2np.engine.edits import CORRUPT, Edit, Region, footprint, source_named, with_sources
 from gpt2np.engine.gradients.differentiate import TASK_BYTES, Differentiation, tape_bytes
@@ -288,7 +288,7 @@ class _EdgeEstimator(_Estimator):
     def forward(self, steps: np.ndarray) -> Differentiation:
         task, condition, beside = self.task, self.task.conditions[0], self.beside_the_model
         lanes = Lanes(self.slots, [False] * (len(steps) + beside))
-        from_empty = is_sparse(condition, self.edges.graph)
+        from_empty = sums_from_empty(condition, self.edges.graph)
         run = Differentiation(self.model, task.readout, lanes, len(steps), self.wanted, from_empty, beside)
         self.traced = traced = trace_conditions(
             self.edge_donors,

@@ -9,7 +9,7 @@ import numpy as np
 from gpt2np.circuits.edges import Edges
 from gpt2np.cores import blas, map_over_cores
 from gpt2np.engine.donors import unedited_final
-from gpt2np.engine.edges.passes import is_sparse, kept_edges
+from gpt2np.engine.edges.passes import kept_edges, sums_from_empty
 from gpt2np.engine.edges.task import EdgeTask, edge_donors, source_of
 from gpt2np.engine.edges.trace import EdgeTrace
 from gpt2np.engine.gradients.differentiate import Differentiation, tape_bytes
@@ -88,7 +88,7 @@ class Objective:
         kept = self._kept(edges, weights, classes)
         mask = slots.prompt_of * classes.count + classes.of_slot
 
-        from_empty = is_sparse(self.empty, edges.graph)
+        from_empty = sums_from_empty(self.empty, edges.graph)
         run = Differentiation(model, self.job.readout, lanes, 1, donors.matters, every_row=from_empty)
         traced = EdgeTrace(donors, lanes, run.cells, kept, mask, from_empty, for_gradients=True)
         unedited = self.unedited.of(self.donors.slots.of(samples))
