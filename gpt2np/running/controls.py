@@ -14,6 +14,7 @@ from gpt2np.controls.sampling import Row, rows_by_control, two_prompts
 from gpt2np.cores import map_over_cores
 from gpt2np.engine.edits import full
 from gpt2np.engine.scorer import Scorer
+from gpt2np.parts.kinds import as_members
 from gpt2np.reference import Pass
 from gpt2np.runs.data import ResultData
 from gpt2np.runs.summary import GRADIENT_CONTROL, Control
@@ -111,8 +112,9 @@ def _of_gradient(comparer: Comparer, scorer: Scorer, sample: int, budget: Budget
     # The gradient is the same whatever the donor, so this takes one that needs no pool, and few steps.
     replacement = "resample" if "resample" in settings["replacements"] else "zero"
     steps = steps and min(steps, 2)
-    # KL is at its least in the unedited model, where every slope is zero.
-    knockout = labels.circuit() if scorer.metric.column == "kl" and not steps else ()
+    # In and near the unedited model, KL's slopes are zero or mere rounding. So half of the scope is ablated.
+    is_flat = scorer.metric.column == "kl" and not steps
+    knockout = as_members(scope).take(frozenset(range(0, len(scope), 2))) if is_flat else ()
     what = Pass(scope, knockout=knockout, replacement=replacement)
 
     def compare() -> Outcome:
