@@ -112,9 +112,9 @@ def _of_gradient(comparer: Comparer, scorer: Scorer, sample: int, budget: Budget
     # The gradient is the same whatever the donor, so this takes one that needs no pool, and few steps.
     replacement = "resample" if "resample" in settings["replacements"] else "zero"
     steps = steps and min(steps, 2)
-    # In and near the unedited model, KL's slopes are zero or mere rounding. So half of the scope is ablated.
+    # Near the unedited model, KL's slopes are zero or mere rounding. So a quarter of the scope is ablated.
     is_flat = scorer.metric.column == "kl" and not steps
-    knockout = as_members(scope).take(frozenset(range(0, len(scope), 2))) if is_flat else ()
+    knockout = as_members(scope).take(frozenset(range(0, len(scope), 4))) if is_flat else ()
     what = Pass(scope, knockout=knockout, replacement=replacement)
 
     def compare() -> Outcome:
