@@ -118,7 +118,7 @@ def test_a_circuit_of_every_edge_is_the_model_and_its_rows_are_short(tiny, tmp_p
     resampled = result.figures(replace="resample")["systems"]
     assert resampled["empty"]["F"] == pytest.approx(resampled["corrupt"]["F"], abs=1e-5)
     assert max(map(len, (tmp_path / "scores.csv").read_text().splitlines())) < 250
-    assert "no other connected circuit" in words(result)
+    assert "no other circuit of this shape" in words(result)
     assert gpt2np.check_run(tmp_path).faults == []
 
 

@@ -121,6 +121,7 @@ def test_the_stored_values_catch_the_exact_gelu(gpt2, monkeypatch):
         hidden *= np.interp(hidden, grid, normal_cdf)
 
     monkeypatch.setattr(kernels, "tanh_gelu", exact_gelu)
+    monkeypatch.setitem(ops._KERNEL_OF, ops.tanh_gelu, exact_gelu)  # for the fused MLP
     assert "logits, 1 to 1,024 tokens" in failing(gpt2)
 
 
