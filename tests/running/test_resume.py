@@ -40,8 +40,8 @@ COMMANDS = {
     "curve": ["curve", "--ranking", "RANKING"],
     "edge audit": ["audit", "--circuit", "RANKING", "--top=20", "--replace=mean", "--random-circuits=1"],
     "search": ["search", "--scope", "heads@END", "--size", "2", "--seed", "3"],
+    "complete search": ["search", "--scope", "L2H*@END", "--start", "a: L2H0@END", "--until", "complete"],
     # At half the edges the size has no schedule, which a cluster's workers would take from the usual steps.
-    "complete search": ["search", "--scope", "heads@END", "--start", "a: L2H0@END", "--until", "complete"],
     "edge search": ["search", "--scope", "edges", "--size", "131"],
     "study": ["study", "--smoke"],
 }

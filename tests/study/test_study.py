@@ -11,7 +11,7 @@ import pytest
 
 import gpt2np
 from gpt2np.families.weights import Linear
-from gpt2np.model import assign, kernels
+from gpt2np.model import assign, kernels, ops
 from tests.tiny import cli
 
 PUBLISHED = {  # F(M), F(C*) under zero and the mean, and their top-1 counts
