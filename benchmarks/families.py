@@ -73,7 +73,7 @@ def heads(bench: Bench) -> Iterator[Row]:
 
 
 def smollm2_edges(bench: Bench) -> Iterator[Row]:
-    for prompts in (15, 50):
+    for prompts in (15, 50, 150):
         title = f"`gpt2np sweep` of SmolLM2-135M's 123,211 edges, {prompts} prompts"
         yield _sweep(bench, title, SMOLLM2, "edges", prompts)
 
