@@ -29,6 +29,7 @@ lazy from gpt2np.checkpoint.files import fingerprint
 lazy from gpt2np.result import ReportWarning, no_report
 lazy from gpt2np.searches.job import can_search
 lazy from gpt2np.show import report
+lazy from gpt2np.show.glossary import scope_text
 
 unit_option = click.option(
     "--unit",
@@ -101,10 +102,9 @@ def _advise_mending(audit: gpt2np.Result, model: str | None) -> None:
     """The search that starts from a failing claim. Its circuit.txt carries the scope and the replacement."""
     if audit.summary["claim"]["outcome"] != "fails" or len(audit.prompts) < 2:
         return
-    folder, recorded = Path(str(audit.folder)), audit.info["call"]["arguments"]
-    scope = gpt2np.read_circuit(folder / "circuit.txt", audit.config).scope
-    if not can_search(gpt2np.parse_scope(scope, audit.config)):
+    if not can_search(gpt2np.parse_scope(scope_text(audit, audit.summary["claim"]["scope"]), audit.config)):
         return
+    folder, recorded = Path(str(audit.folder)), audit.info["call"]["arguments"]
     flags = {
         "--prompts": folder / "prompts.jsonl",
         "--reference": recorded.get("reference") and folder / recorded["reference"],

@@ -50,7 +50,8 @@ def test_a_run_goes_under_runs_with_results_on_stdout_and_progress_on_stderr(
     assert done.exit_code == 0
     assert "probability difference" in done.stdout
     assert "44 passes (11 conditions x 4 prompts)" in done.stderr
-    assert "\nFor a report with charts, pip install" in done.stdout
+    assert done.stdout.splitlines()[-3].startswith("For a report with charts, pip install")
+    assert done.stdout.splitlines()[-1].startswith("To mend the circuit: gpt2np search")
     assert not (folder / "report.html").exists()
     assert cli("report", folder).exit_code == 2
 
