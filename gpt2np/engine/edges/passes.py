@@ -53,13 +53,16 @@ def sums_from_empty(condition: Condition, graph: Graph) -> bool:
     Adding is cheaper if under half of the edges are kept. It is also the only accurate way if a receiver has
     most of its edges zeroed: subtracting would leave rounding errors, which the norm scales up to full size.
     """
-    zeroed = np.zeros_like(graph.valid)
-    for edit in condition.edits:
-        if edit.source == "zero" and isinstance(edit.nodes, Edges):
-            zeroed |= edit.nodes.anywhere()
-    # A receiver with one sender subtracts a value from itself, which is exact.
-    if (2 * zeroed.sum(axis=0) > np.maximum(graph.valid.sum(axis=0), 2)).any():
-        return True
+    zeroed = [
+        edit.nodes.anywhere()
+        for edit in condition.edits
+        if edit.source == "zero" and isinstance(edit.nodes, Edges)
+    ]
+    if zeroed:
+        lost, senders = np.any(zeroed, axis=0).sum(axis=0), graph.valid.sum(axis=0)  # by receiver
+        # A receiver with one sender subtracts a value from itself, which is exact.
+        if ((2 * lost > senders) & (senders > 1)).any():
+            return True
     return bool(2 * kept_anywhere(condition, graph).sum() < graph.valid.sum())
 
 
