@@ -22,7 +22,7 @@ lint: .venv/dev
 	.venv/$(BIN)/lint-imports
 
 verify: .venv-verify/verify
-	.venv-verify/$(BIN)/python -m verify
+	.venv-verify/$(BIN)/python -m verify $(if $(MODELS),--only $(MODELS))
 
 golden: .venv-verify/verify
 	.venv-verify/$(BIN)/python -m verify --only gpt2 --write-golden
