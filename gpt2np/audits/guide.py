@@ -7,7 +7,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from gpt2np.engine.edits import Condition
+from gpt2np.engine.edits import Condition, Edit
+from gpt2np.engine.recorded import prefixes_fit
 from gpt2np.engine.scorer import Scorer
 from gpt2np.running.passes import Parts, Trial
 
@@ -16,6 +17,7 @@ FEWEST_PROMPTS = 4
 # A step of a search takes as many prompts as make this many tokens in GPT-2 small, whose weights it must
 # read however few the tokens are. A smaller model takes more.
 STEP_TOKENS, SMALL_WEIGHTS = 80, 12 * 12 * 768**2
+RECORDED_COST = 0.15  # of a token that is computed
 
 
 def on_fewer_prompts(scorer: Scorer, samples: Sequence[int]) -> Scorer:
@@ -39,16 +41,26 @@ def on_fewer_prompts(scorer: Scorer, samples: Sequence[int]) -> Scorer:
     )
 
 
+def _tokens_a_prompt(scorer: Scorer, scope: Parts) -> float:
+    """What a pass costs, in tokens. Those before the scope begins cost little once they are recorded."""
+    lengths = np.array([len(prompt.tokens) for prompt in scorer.prompts])
+    edit = Edit(scope, "zero")
+    if not edit.nodes or edit.of_edges or not prefixes_fit(scorer.model.config, scorer.prompts):
+        return lengths.mean()
+    starts = [min(prompt.span(at).start for at in edit.positions) for prompt in scorer.prompts]
+    return (lengths - (1 - RECORDED_COST) * np.array(starts)).mean()
+
+
 class Guide:
-    def __init__(self, scorer: Scorer, rng: random.Random) -> None:
+    def __init__(self, scorer: Scorer, rng: random.Random, scope: Parts) -> None:
         order = rng.sample(range(len(scorer.prompts)), len(scorer.prompts))
         totals = accumulate(len(scorer.prompts[sample].tokens) for sample in order)
         count = max(FEWEST_PROMPTS, sum(total <= MOST_TOKENS for total in totals))
         if count < len(order):
             scorer, order = on_fewer_prompts(scorer, order[:count]), list(range(count))
         self.scorer, self.order = scorer, order  # the samples of that scorer, in random order
-        scorer.keeps_pairs = True
-        config, length = scorer.model.config, np.mean([len(prompt.tokens) for prompt in scorer.prompts])
+        scorer.keeps_recordings = True
+        config, length = scorer.model.config, _tokens_a_prompt(scorer, scope)
         tokens = STEP_TOKENS * SMALL_WEIGHTS / (config.n_layer * config.n_layer_weights)
         self.prompts_a_step = min(len(order), max(FEWEST_PROMPTS, int(tokens / length)))
         self.usual = set(order[: 2 * self.prompts_a_step])  # on which knockouts are compared

@@ -114,7 +114,7 @@ class Audit:
 
         # Each test has its own generator, so that leaving one out does not change the others.
         self.rng = {use: random.Random(f"{use} {inputs.seed}") for use in (*TESTS, "gradients")}
-        self.guide = Guide(self.scorer, self.rng["gradients"])
+        self.guide = Guide(self.scorer, self.rng["gradients"], self.claimed.replaced)
         self.plan = (
             plan_knockouts(claim.members, spec.budget) if "completeness" in self.tests else KnockoutPlan({})
         )

@@ -35,6 +35,7 @@ def _nudged(patching: Patching, groups: list[tuple[Any, int]]) -> Nudged:
     moves = {place: (patching.donor[place] if patching.donor else 0) - x for place, x in live.items()}
     if isinstance(what.scope, Edges):
         signs: Any = sum(np.int8(sign) * patching.covered_by_edges(edges) for edges, sign in groups)
+        signs *= ~what.replaced(patching.covered_by_edges)
         outputs = dense.every_output(moves)
 
     def direction(place: Place) -> Any:

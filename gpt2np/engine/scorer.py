@@ -16,7 +16,7 @@ from gpt2np.engine.gradients.estimates import EstimateTask
 from gpt2np.engine.means import Means, ReferenceMeans
 from gpt2np.engine.nodes.task import NodeTask
 from gpt2np.engine.readout.columns import Readout
-from gpt2np.engine.recorded_pairs import record_pairs
+from gpt2np.engine.recorded import record_pairs, record_prefixes
 from gpt2np.engine.requirements import (
     MeansNeeded,
     chosen_samples,
@@ -79,7 +79,7 @@ class Scorer:
         self.pools = pools  # unless given, made from the references when a mean is first asked for
         self._pools_were_given = pools is not None
         self.means = ReferenceMeans(self.prompts, self.workers)
-        self.keeps_pairs = False  # for a search that makes many small calls: record the corrupt prompts once
+        self.keeps_recordings = False  # for a search that makes many small calls; see recorded.py
 
     @property
     def threads(self) -> int:
@@ -88,6 +88,16 @@ class Scorer:
     @functools.cached_property
     def _pairs(self) -> Means | None:
         return record_pairs(self.model, self.prompts, self.threads)
+
+    @functools.cached_property
+    def _prefixes(self) -> Means | None:
+        return record_prefixes(self.model, self.prompts, self.threads)
+
+    def _with_recordings(self, job: PassesTask) -> PassesTask:
+        if not self.keeps_recordings:
+            return job
+        pairs = self._pairs if job.reads_pairs else None
+        return replace(job, pairs=pairs, prefixes=self._prefixes if job.reads_prefixes else None)
 
     def prepare(self, replacements: Collection[str], positions: Sequence[Position | None] = ()) -> None:
         """Refuse now a replacement that these prompts cannot supply at these positions."""
@@ -294,8 +304,7 @@ class Scorer:
                 samples, means = [samples[place] for place in places], means and means.of(places)
             parts, tasks = [], []
             for whole, numbers in jobs:
-                pairs = self._pairs if self.keeps_pairs and whole.reads_pairs else None
-                job = replace(whole, pairs=pairs).for_samples(samples, means)
+                job = self._with_recordings(whole).for_samples(samples, means)
                 for part in job.cut(self.model):
                     tasks.append(job.part(part))
                     parts.append(

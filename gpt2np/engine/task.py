@@ -10,7 +10,7 @@ import numpy as np
 from gpt2np.engine import donors
 from gpt2np.engine.controls import Controls
 from gpt2np.engine.donors import Donor
-from gpt2np.engine.edits import CLEAN, CORRUPT, Condition, Source
+from gpt2np.engine.edits import CLEAN, CORRUPT, Condition, Edit, Source, with_sources
 from gpt2np.engine.means import Means
 from gpt2np.engine.readout.columns import Readout
 from gpt2np.engine.readout.scores import PassScores
@@ -41,7 +41,9 @@ class PassesTask(Task):
     readout: Readout
     controls: Controls | None = None
     row_budget: int = ROW_BUDGET
-    pairs: Means | None = field(default=None, kw_only=True)  # see record_pairs; if None, a task runs its own
+    # See recorded.py. A task that lacks these computes what they hold.
+    pairs: Means | None = field(default=None, kw_only=True)
+    prefixes: Means | None = field(default=None, kw_only=True)
 
     def content(self) -> object:
         prompts: list[tuple] = [
@@ -67,21 +69,34 @@ class PassesTask(Task):
         """Whether `pairs` would spare it a pass over the corrupt prompts."""
         return False
 
+    @property
+    def reads_prefixes(self) -> bool:
+        """Whether `prefixes` would spare it the tokens before its first edit."""
+        return False
+
+    @property
+    def edits(self) -> list[Edit]:
+        return [edit for lane in with_sources(self.conditions) for edit in lane.edits]
+
+    @property
+    def edited_sites(self) -> set[str]:
+        return {region.site for edit in self.edits for region in edit.footprints[0]}
+
+    def _on(self, samples: Sequence[int]) -> Self:
+        pairs, prefixes = (each and each.of(samples) for each in (self.pairs, self.prefixes))
+        return replace(self, prompts=[self.prompts[i] for i in samples], pairs=pairs, prefixes=prefixes)
+
     def for_samples(self, samples: Sequence[int], means: Means | None) -> Self:
         """The same job for some of the prompts, given the means of those prompts."""
-        controls = self.controls and self.controls.of(samples)
-        prompts, pairs = [self.prompts[i] for i in samples], self.pairs and self.pairs.of(samples)
-        return replace(self, prompts=prompts, means=means, pairs=pairs, controls=controls)
+        return replace(self._on(samples), means=means, controls=self.controls and self.controls.of(samples))
 
     def part(self, part: Piece) -> Self:
         # A prompt may be in several pieces. Its controls run once, in the piece that has condition 0.
         controls = self.controls.of(part.samples) if self.controls and part.conditions[0] == 0 else None
         return replace(
-            self,
-            prompts=[self.prompts[sample] for sample in part.samples],
+            self._on(part.samples),
             conditions=[self.conditions[index] for index in part.conditions],
             means=self.means and self.means.of(part.samples),
-            pairs=self.pairs and self.pairs.of(part.samples),
             controls=controls,
         )
 

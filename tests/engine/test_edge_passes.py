@@ -166,8 +166,8 @@ def test_a_pair_of_unequal_length_keeps_its_own_positions(tiny):
 
 
 def by_weight(prompt, weights, edge, donors, embedding=None):
-    """The derivative of D by one edge's weight."""
-    step = 1e-5 * cells_of([edge], prompt)
+    """The derivative of D by one edge's weight, at the tokens where the edge is kept."""
+    step = 1e-5 * cells_of([edge], prompt) * weights
     up, down = (sum_of_terms(prompt.tokens, weights + side * step, donors, embedding) for side in (1, -1))
     return difference(up - down, prompt) / 2e-5
 
@@ -177,7 +177,7 @@ def by_weight(prompt, weights, edge, donors, embedding=None):
 def test_an_edges_estimate_is_the_derivative_by_its_weight(tiny, replacement, share):
     circuit = EVERY if share is None else random_edges(1, share) | EVERY.take([0, 5, 8, 12])
     condition = CLEAN if share is None else kept(circuit, EVERY, replacement)
-    edges = random_edges(2, 0.05 / (share or 1), POSITIONS[:3]).where(circuit.anywhere())
+    edges = random_edges(2, 0.05, POSITIONS[:3]) | circuit.take(range(0, len(circuit), len(circuit) // 9))
     found = Scorer(tiny, PROMPTS).estimate(edges, replacement, condition=condition)
     assert np.abs(found).max() > 1e-2
     for prompt, estimates in zip(PROMPTS[:2], found.T, strict=False):

@@ -63,20 +63,30 @@ class SenderChanges:
 
 
 def edge_slopes(
-    traced: EdgeTrace, run: Differentiation, changes: SenderChanges, edges: Edges, seed: np.ndarray
+    traced: EdgeTrace,
+    run: Differentiation,
+    changes: SenderChanges,
+    edges: Edges,
+    seed: np.ndarray,
+    only_kept: bool = False,
 ) -> np.ndarray:
-    """[edge, prompt]: the derivative by each edge's weight. `seed` is the gradient at the final stream."""
+    """[edge, prompt]: the derivative by each edge's weight. `seed` is the gradient at the final stream.
+
+    With `only_kept`, an edge counts only at the tokens where the pass keeps it.
+    """
     graph, slots = traced.graph, run.lanes.slots
     live = np.flatnonzero(traced.live)
     at = [slots.at(position)[run.own] for position in edges.positions]
     in_prompt = slots.prompt_of[run.own] == np.arange(len(slots.prompts))[:, None]
-    # Slopes are summed over a group: one prompt's rows at one position. This lists each tile's groups.
-    groups = [
-        [index_or_slice(np.flatnonzero((there & mine)[tile])) for there, mine in product(at, in_prompt)]
-        for tile in changes.tiles
-    ]
+    kept = traced.kept if only_kept else graph.valid[None]
+    mask = traced.mask[run.lanes.cell[-1, run.own]] if only_kept else np.zeros(len(run.own))
+    in_mask = mask == np.arange(len(kept))[:, None]
+    # Slopes are summed over a group: one prompt's rows at one position, with one mask of kept edges.
+    # This lists each tile's groups.
+    rows = [there & alike & mine for there, alike, mine in product(at, in_mask, in_prompt)]
+    groups = [[index_or_slice(np.flatnonzero(each[tile])) for each in rows] for tile in changes.tiles]
 
-    found = np.zeros((len(at) * len(in_prompt), *graph.valid.shape), np.float32)
+    found = np.zeros((len(rows), *graph.valid.shape), np.float32)
     # Taking two layers at once reads the senders' changes half as often, but needs more memory.
     layers_at_once = 2 if len(changes.tiles) == 1 else 1
     for receivers, parts in _by_layers(traced, run.backward(traced.receivers, seed), layers_at_once):
@@ -86,6 +96,8 @@ def edge_slopes(
             products = _dots(_stacked(parts, tile), changes.in_stream(earlier, tile), its_groups)
             found[:, live[:earlier], receivers[:, None]] += products
         parts.clear()  # before the next layers' gradients are made
+    if only_kept:
+        found = (found.reshape(len(at), len(kept), len(in_prompt), *kept.shape[1:]) * kept[:, None]).sum(1)
     by_position = found.reshape(len(at), len(in_prompt), -1)
     return np.concatenate(
         [each[:, flat].T for each, flat in zip(by_position, edges.indices.values(), strict=True)]

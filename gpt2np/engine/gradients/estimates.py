@@ -16,7 +16,7 @@ from gpt2np.circuits.nodes import Nodes
 from gpt2np.engine.donors import Donor, SlotValues, UneditedPass
 from gpt2np.engine.edges.passes import sums_from_empty, trace_conditions
 from gpt2np.engine.edges.trace import SENDERS, EdgeDonors
-from gpt2np.engine.edits import CORRUPT, Edit, Region, footprint, source_named, with_sources
+from gpt2np.engine.edits import CORRUPT, Edit, Region, footprint, source_named
 from gpt2np.engine.gradients.differentiate import TASK_BYTES, Differentiation, tape_bytes
 from gpt2np.engine.gradients.edge_slopes import SenderChanges, edge_slopes
 from gpt2np.engine.gradients.portions import Portion, portions_of
@@ -90,23 +90,21 @@ class EstimateTask(PassesTask):
         return sources == {CORRUPT} and not self.conditions[0].corrupt
 
     @property
-    def _edits(self) -> list[Edit]:
-        return [edit for lane in with_sources(self.conditions) for edit in lane.edits]
-
-    @property
-    def edited_sites(self) -> set[str]:
-        return {region.site for edit in self._edits for region in edit.footprints[0]}
-
-    @property
     def runs_the_pairs(self) -> bool:
         """Whether the corrupt pairs need a pass of their own. With `steps`, the first step is that pass."""
-        sources = [source_named(self.replacement), *(edit.source for edit in self._edits)]
+        sources = [source_named(self.replacement), *(edit.source for edit in self.edits)]
         return not self.steps and CORRUPT in sources
 
     @property
     def reads_pairs(self) -> bool:
         estimated = () if isinstance(self.parts, Edges) else (node.site for node in self.parts)
         return self.runs_the_pairs and {*estimated, *self.edited_sites} <= {*SENDERS}
+
+    @property
+    def reads_prefixes(self) -> bool:
+        edits = [Edit(self.parts, self.replacement), *self.edits]
+        positions = {position for edit in edits for position in edit.positions}
+        return not self.steps and not isinstance(self.parts, Edges) and None not in positions
 
     def run(self, model: GPT2) -> Arrays:
         kind = _EdgeEstimator if isinstance(self.parts, Edges) else _NodeEstimator
@@ -228,6 +226,9 @@ class _NodeEstimator(_Estimator):
         task, model, beside = self.task, self.model, self.beside_the_model
         apart = [task.conditions[0]] * (len(steps) + beside)
         grid = Grid(self.slots, [], self.donors, model.config, apart=apart)
+        if task.prefixes:
+            recorded = task.prefixes.donor(Slots(task.prompts))
+            grid.skip_prefixes(lambda place: recorded(place).of(self.portion.index), self.wanted)
         run = Differentiation(
             model, task.readout, grid.lanes, len(steps), self.wanted, beside_the_model=beside
         )
@@ -313,4 +314,5 @@ class _EdgeEstimator(_Estimator):
 
     def _backward(self, run: Differentiation, seed: np.ndarray) -> np.ndarray:
         self.flops += 2 * len(run.own) * self.changes.width * np.count_nonzero(self.edges.graph.valid)
-        return -edge_slopes(self.traced, run, self.changes, self.edges, seed)
+        only_kept = bool(self.task.conditions[0].edits) and not self.task.as_computed
+        return -edge_slopes(self.traced, run, self.changes, self.edges, seed, only_kept)

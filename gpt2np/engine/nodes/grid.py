@@ -11,10 +11,12 @@ from gpt2np.checkpoint.config import Config
 from gpt2np.engine.donors import Donor
 from gpt2np.engine.edits import Condition, Edit, Source, with_sources
 from gpt2np.engine.key_axis import by_weight
+from gpt2np.engine.recorded import attended
 from gpt2np.engine.slots import Classes, Lanes, Slots, distinct_rows
 from gpt2np.engine.steering import Steering
 from gpt2np.model.assign import How
 from gpt2np.model.plan import Swap
+from gpt2np.prompts.positions import END
 from gpt2np.sites import Place, units_at
 
 _AN_ARRAY = 0  # in place of a source's number
@@ -83,6 +85,7 @@ class Grid:
         self._other_lane: dict[int, np.ndarray] = {}  # by number, [lane]
         self._source: dict[str, np.ndarray] = {}  # by site, the number in [layer, lane, class, unit]
         self._steered: dict[str, list[_Steered]] = {}  # by site, in each lane's order
+        self._prefix: dict[Place, list[Swap]] = {}
         self.places: set[Place] = set()  # where anything is edited
         for lane, condition in enumerate(self.conditions):
             self._add_lane(lane, condition, list(donors))
@@ -124,10 +127,26 @@ class Grid:
         layers = np.flatnonzero(mask.any(axis=(1, 2)))
         self.places.update(Place(layer, site) for layer in layers.tolist())
 
+    def skip_prefixes(self, recorded: Donor, also_computed: np.ndarray | bool = False) -> None:
+        """Swap in the recorded keys and values of the tokens before any edit, and before END.
+
+        The planner then finds that no score needs those tokens' rows. `also_computed` is a bool [slot].
+        """
+        slots = self.lanes.slots
+        positions = {at for condition in self.conditions for edit in condition.edits for at in edit.positions}
+        computed = np.any([slots.at(at) for at in (END, *positions)], axis=0) | also_computed
+        is_prefix = ~slots.from_first(computed) & (self.lanes.sides == 0)[:, None]
+        masks = np.repeat([[False], [True]], self.config.n_head, axis=1)
+        mask = self.lanes.by_cell(is_prefix.astype(np.int64))
+        for place in attended(self.config):
+            table = recorded(place)
+            self._prefix[place] = [Swap(masks, mask, self.lanes.by_cell(table.row), table.values)]
+        self.places.update(self._prefix)
+
     def swaps(self, place: Place) -> list[Swap]:
-        if place not in self.places:
-            return []
-        swaps = [*self._replacements(place), *self._steerings(place)]
+        swaps = list(self._prefix.get(place, ()))
+        if place in self.places and place.site in self._source:
+            swaps += [*self._replacements(place), *self._steerings(place)]
         if place.site == "pattern":
             return [by_weight(swap, self.lanes, self.classes) for swap in swaps if swap.mask.any()]
         return swaps

@@ -7,7 +7,8 @@ from itertools import cycle
 
 import numpy as np
 
-from gpt2np.engine.edits import Condition, with_sources
+from gpt2np.engine.edges.trace import SENDERS
+from gpt2np.engine.edits import CORRUPT, Condition, with_sources
 from gpt2np.engine.nodes.controls import ControlLanes
 from gpt2np.engine.nodes.grid import Grid
 from gpt2np.engine.readout.scores import PassScores
@@ -31,6 +32,17 @@ SLACK = 1.5  # the estimate can be far out where prompts differ; a task this far
 
 @dataclass(frozen=True)
 class NodeTask(PassesTask):
+    @property
+    def reads_prefixes(self) -> bool:
+        positions = {position for edit in self.edits for position in edit.positions}
+        return bool(positions) and None not in positions and self.controls is None
+
+    @property
+    def reads_pairs(self) -> bool:
+        """Where whole prompts are edited, a lane for the pair costs little, and shares its first tokens."""
+        resamples = any(edit.source == CORRUPT for edit in self.edits)
+        return resamples and self.reads_prefixes and self.edited_sites <= {*SENDERS}
+
     def run(self, model: GPT2) -> Arrays:
         whole = Piece(list(range(len(self.prompts))), list(range(len(self.conditions))))
         halves = self._split(whole, 2)
@@ -139,7 +151,10 @@ class _Passes:
 
     def _grid(self, conditions: Sequence[Condition], apart: Sequence[Condition] = ()) -> Grid:
         tables = self.task.tables(self.model, self.slots)
-        return Grid(self.slots, conditions, tables, self.model.config, apart)
+        grid = Grid(self.slots, conditions, tables, self.model.config, apart)
+        if self.task.prefixes:
+            grid.skip_prefixes(self.task.prefixes.donor(self.slots))
+        return grid
 
     def _cells(self, grid: Grid, lanes_read: list[int], own: np.ndarray | None = None) -> Cells:
         readout = grid.lanes.cell[lanes_read][:, self.read]
