@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +19,20 @@ from gpt2np.runs.figures import residual
 from gpt2np.runs.thresholds import THRESHOLDS, scale_of
 from gpt2np.runs.units import Units
 from gpt2np.searches.candidates import Candidates
+from gpt2np.searches.forecast import Forecast
 
-# An audit passes a figure only if its whole interval is under the limit, and on new prompts the figure itself
-# moves by about that much again. So a figure on dev is given this many times its interval's upper half.
-INTERVALS_OF_MARGIN = 1.75
+# An audit passes a figure only if its whole interval is under the limit. On new prompts the figure moves, and
+# its interval may be wider. So a figure on dev is given this many times its interval's upper half.
+INTERVALS_OF_MARGIN = 3
 LEAST_MARGIN = 0.35  # of the figure, since choosing a circuit on these prompts also flatters it
 FEWEST_CONDITIONS_ANNOUNCED = 20
+
+
+class Effects(NamedTuple):
+    """Of ablating each candidate, in the model that has lost a knockout."""
+
+    means: np.ndarray
+    sizes: np.ndarray
 
 
 class Dev:
@@ -42,12 +51,12 @@ class Dev:
         self.scorer, self.units, self.scope, self.replace = scorer, units, scope, replace
         self.candidates, self.progress, self.seed = candidates, progress, seed
         self._values: dict[Condition, np.ndarray] = {}
-        self._effects_in_model: dict[Subset, np.ndarray] = {}
+        self._effects_in_model: dict[Subset, Effects] = {}
         self._gap_seeds = random.Random(f"gaps {seed}")
 
     @cached_property
     def guide(self) -> Guide:
-        return Guide(self.scorer, random.Random(f"gradients {self.seed}"))
+        return Guide(self.scorer, random.Random(f"gradients {self.seed}"), self.scope.parts)
 
     def values(self, conditions: Sequence[Condition], what: str = "") -> np.ndarray:
         """[condition, prompt]"""
@@ -99,7 +108,12 @@ class Dev:
             figure, interval, test = abs(errors.mean()), self.units.size_of_mean(errors), "complete"
         else:
             figure, interval, test = np.abs(errors).mean(), self.units.mean_size(errors), "faithful"
-        margin = max(LEAST_MARGIN * figure, INTERVALS_OF_MARGIN * (interval[1] - figure) if interval else 0)
+        margin = LEAST_MARGIN * figure
+        if interval:
+            # A few templates can agree by luck, so the spread between prompts sets a floor.
+            spread = (errors if knockout else np.abs(errors)).std()
+            half = max(interval[1] - figure, self.units.t * spread / len(errors) ** 0.5)
+            margin = max(margin, INTERVALS_OF_MARGIN * half)
         return float((figure + margin) / (THRESHOLDS[test] * self.scale)) if self.scale else 0.0
 
     def trial(self, circuit: Subset) -> Trial:
@@ -125,23 +139,41 @@ class Dev:
         )
         return [frozenset(parts[place] for place in knockout) for knockout in found]
 
-    def effects_in_model(self, knockout: Subset) -> np.ndarray:
-        """[candidate]: how far losing it moves a prompt's score, in the model that has lost the knockout."""
+    def effects_in_model(self, knockout: Subset) -> Effects:
+        """R counts each prompt's error, so with nothing lost a size is the root mean square over prompts."""
         if knockout not in self._effects_in_model:
             scorer, parts, model = self.guide.scorer, self.candidates.parts, self.in_model(knockout)
             if not self.guide.has_gradient:
                 effects = self._patched_alone(model)
-            elif scorer.metric.column == "kl" and not knockout:  # KL is least there, so it has no slope
+            elif knockout:  # only the mean, but with an estimate for each lost part too
+                effects = scorer.part_effects(parts, self.replace, [model], self.guide.order)[1].T
+            elif scorer.metric.column == "kl":  # KL is least in the model, so it has no slope there
                 effects = np.zeros((len(parts), 1))
             else:
-                effects = scorer.estimate(parts, self.replace, condition=model)
-            self._effects_in_model[knockout] = np.abs(self.candidates.apart(effects)).mean(axis=1)
+                effects = scorer.estimate(parts, self.replace)
+            effects = self.candidates.apart(effects)
+            self._effects_in_model[knockout] = Effects(
+                effects.mean(axis=1), np.sqrt((effects**2).mean(axis=1))
+            )
         return self._effects_in_model[knockout]
 
     def _patched_alone(self, model: Condition) -> np.ndarray:
         alone = [Edit(self.candidates.take([part]), self.replace) for part in range(len(self.candidates))]
         values = self.values([model, *(Condition(*model.edits, edit) for edit in alone)], "single effects: ")
         return values[1:] - values[0]
+
+    def forecast(self, circuit: Subset, knockouts: Sequence[Subset], in_circuit: np.ndarray) -> Forecast:
+        """Each knockout counts by how near it is to failing. `in_circuit` is from `effects_in_circuit`.
+
+        The effects in the model lead. Those in the circuit would not do alone: parts that cancel each other
+        help a circuit only together.
+        """
+        errors = [self.errors(circuit, [K & circuit])[K & circuit] for K in knockouts]
+        strains = np.array([self.strain(K, each) for K, each in zip(knockouts, errors, strict=True)])
+        weights = (strains / (strains.max() or 1)) ** 2
+        means, sizes = np.transpose([self.effects_in_model(K) for K in knockouts], (1, 2, 0)) * weights
+        sizes = np.maximum(np.linalg.norm(sizes, axis=1), in_circuit)
+        return Forecast(weights * np.mean(errors, axis=1), -means, sizes)
 
     def effects_in_circuit(self, circuit: Subset, knockout: Subset) -> np.ndarray:
         """[candidate]: how far having it or not moves the mean score of the circuit, less the knockout."""

@@ -27,7 +27,7 @@ from gpt2np.searches.mending import Mending
 from gpt2np.searches.uses import find_uses
 from gpt2np.sweeps.estimates import STEPS, ig_applies
 
-MOST_MEMBERS = 6400  # that a search grows to, unless --size says otherwise
+MOST_MEMBERS = 6400  # that a search for completeness grows to, unless --size says otherwise
 MOST_STEPS_SHOWN = 8
 LEARNED_SIZES = (25, 50, 100, 200, 400, 800, 1600, 3200, 6400)  # on the curve of a learned ranking
 RANDOM_PER_SIZE = 3  # beside a circuit that was found by patching
@@ -63,7 +63,7 @@ class Gradients:
             self.job.inputs.require_room(len(self.job.scope.parts))
 
     def find(self, dev: Dev) -> Found:
-        self.order = dev.effects_in_model(NOTHING)
+        self.order = dev.effects_in_model(NOTHING).sizes
         if not self.order.any():  # as for KL, which has no slope in the unedited model
             self.order = dev.effects_in_circuit(NOTHING, NOTHING)
         return self._mended(dev)
@@ -91,7 +91,8 @@ class Gradients:
         if job.goal is None:
             circuit, stop = mending.resize(start, min(job.spec.size or 0, len(candidates))), "size"
         else:
-            largest = len(start) if prunes else job.spec.size or min(MOST_MEMBERS, len(candidates))
+            most = job.spec.size or (MOST_MEMBERS if job.goal == "complete" else len(candidates))
+            largest = len(start) if prunes else min(most, len(candidates))
             circuit, passes = mending.search(start, NOTHING if prunes else start, largest)
             stop = "target" if passes else "short" if prunes else "limit"
 

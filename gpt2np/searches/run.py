@@ -130,7 +130,7 @@ class Report:
         self._run([*pairs(trial, plan.fixed)], "the audit: ")
         if plan.search_budget:
             rng = random.Random(f"audit {job.inputs.seed}")
-            guide = Guide(on_fewer_prompts(job.scorer, self.test.tolist()), rng)
+            guide = Guide(on_fewer_prompts(job.scorer, self.test.tolist()), rng, job.scope.parts)
             self.scorers.append(guide.scorer)
             job.progress.announce(plan.search_budget, guide.prompts_a_step, "the audit's search for a gap: ")
             gaps = {K: passes.values(trial.full(K)) - passes.values(trial.kept(K)) for K in plan.fixed}

@@ -12,11 +12,21 @@ from gpt2np.runs.units import Units
 from gpt2np.runs.verdict import use_shown
 from gpt2np.searches.dev import Dev
 
-STRONGEST_TRIED = 4  # members that are knocked out alone, and together, in search of those that stand in
-MOST_LARGER_KNOCKOUTS = 8
+STRONGEST_TRIED = 12  # members that are knocked out alone, in search of those that stand in
+GROUP, MOST_GROUPS = 4, 4  # a member may stand in only once several are lost
+MOST_KNOCKOUTS_MET = 6
 NEARLY_AS_LARGE = 0.6  # of a member's largest effect: a smaller knockout that gives this much says more
 CLEARLY_NEEDED = 2  # times the audit's threshold, which an interval must clear
 MOST_PATCHED = 30
+
+
+def _groups(lost: np.ndarray, gains: np.ndarray) -> list[Subset]:
+    """For the members that gain the most, the losses that they gain by. `gains` is [lost member, member]."""
+    groups = []
+    for its_gains in gains.T[np.argsort(-np.maximum(gains, 0).sum(axis=0), kind="stable")]:
+        best = np.argsort(-its_gains, kind="stable")[:GROUP]
+        groups.append(frozenset(lost[best[its_gains[best] > 0]].tolist()))
+    return [group for group in dict.fromkeys(groups) if len(group) > 1][:MOST_GROUPS]
 
 
 def find_uses(dev: Dev, circuit: Subset, met: Iterable[Subset]) -> dict[int, Subset]:
@@ -32,11 +42,13 @@ def find_uses(dev: Dev, circuit: Subset, met: Iterable[Subset]) -> dict[int, Sub
         return effects * [[member not in knockout for member in members] for knockout in knockouts]
 
     (alone,) = effects_after([NOTHING])
-    strongest = [members[place] for place in np.argsort(-alone, kind="stable")[:STRONGEST_TRIED]]
-    tried = [NOTHING, *(frozenset([member]) for member in strongest), frozenset(strongest)]
-    tried += [knockout for knockout in met if knockout != circuit][:MOST_LARGER_KNOCKOUTS]
-    knockouts = sorted(dict.fromkeys(tried), key=len)
-    effects = np.vstack([alone, effects_after(knockouts[1:])])  # [knockout, member]
+    strongest = np.array(members)[np.argsort(-alone, kind="stable")[:STRONGEST_TRIED]]
+    singles = [frozenset([member]) for member in strongest.tolist()]
+    after_singles = effects_after(singles)
+    larger = [frozenset(strongest[:GROUP].tolist()), *_groups(strongest, after_singles - alone)]
+    larger += [knockout for knockout in met if knockout != circuit][:MOST_KNOCKOUTS_MET]
+    knockouts = [NOTHING, *singles, *larger]
+    effects = np.vstack([alone, after_singles, effects_after(larger)])  # [knockout, member]
 
     largest = effects.max(axis=0)
     needed = CLEARLY_NEEDED * default_thresholds(len(members))["minimal"] * dev.scale

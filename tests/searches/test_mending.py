@@ -127,7 +127,7 @@ def test_a_circuit_that_passes_only_on_dev_is_said_to(tiny):
 
 
 def test_the_default_search_stops_well_short_of_the_limit_and_passes_on_new_prompts(tiny):
-    result = gpt2np.search(tiny, RECORDS, scope="heads@END,mlps@END")
+    result = gpt2np.search(tiny, RECORDS, scope="MLP2.neurons@END")
     fresh = list(many_prompts(60, seed=1))
     on_dev, on_fresh = (
         gpt2np.audit(tiny, each, result.circuit, replace="resample", tests="faithfulness").summary["verdict"]
@@ -135,7 +135,7 @@ def test_the_default_search_stops_well_short_of_the_limit_and_passes_on_new_prom
     )
     assert on_dev[0]["figure"] < 0.75 * on_dev[0]["threshold"]
     assert on_fresh[0]["outcome"] == "holds"
-    assert len(result.summary["circuit"]) < 15
+    assert len(result.members(result.summary["whole_circuit"])) < 0.9 * tiny.config.d_mlp
 
 
 def test_a_start_with_a_member_that_can_have_no_effect_loses_it(tiny):
