@@ -31,7 +31,7 @@ benchmark: .venv-core/ready .venv-peers/ready .venv/dask
 	.venv-core/$(BIN)/python -m benchmarks --peers .venv-peers/$(BIN)/python --dask .venv/$(BIN)/python $(PARTS)
 
 experiments: .venv/experiments
-	for name in reference_bias missing_heads confirmation ioi_paper greater_than edge_circuits smollm2; do .venv/$(BIN)/python experiments/$$name.py || exit; done
+	for name in reference_bias missing_heads confirmation ioi_paper greater_than edge_circuits smollm2 completing_ioi; do .venv/$(BIN)/python experiments/$$name.py || exit; done
 
 .venv/report .venv/dask .venv/dev .venv/experiments .venv-verify/verify: setup.cfg
 	$(PYTHON) -m venv $(@D)

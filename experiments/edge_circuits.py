@@ -8,6 +8,7 @@ import functools
 import json
 import random
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -29,7 +30,7 @@ WANG = {name: {node.unit for node in nodes} for name, nodes in gpt2np.read_circu
 WANG_HEADS = set().union(*WANG.values())
 EVERY = Edges.every(Graph.of(model.config))
 MIB_SIZES = [int(share * len(EVERY)) for share in SHARES]
-SIZES = sorted({*plan["sizes beside MIB's"], *MIB_SIZES[:-1]})
+SIZES = [25, 50, 100, 200, 400, 800, 1600, 3200, 6400]  # on the curve of every search with no size
 
 
 def once(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
@@ -39,80 +40,110 @@ def once(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
     return np.load(file)
 
 
-@functools.cache
-def scorer(task: str, seed: int, split: str) -> gpt2np.Scorer:
+def records(task: str, seed: int, samples: int) -> list[dict]:
     """The seed draws the prompts as well, as it does on the command line."""
-    if task == "agreement":
-        records = agreement(plan["samples"], seed)
-    else:
-        records = gpt2np.task(task, model.tokenizer, plan["samples"], seed)
-    records = [record for record in records if record["split"] == split]
-    return gpt2np.Scorer(model, gpt2np.read_prompts(records, model.tokenizer))
+    return (
+        agreement(samples, seed) if task == "agreement" else gpt2np.task(task, model.tokenizer, samples, seed)
+    )
 
 
-def top(task: str, seed: int, method: str, size: int) -> Edges:
-    """`method` is "EAP-IG", "ranking" (learned with no size) or "circuit" (learned for the plan's size)."""
-    dev = scorer(task, seed, "dev")
-    mean, rms = once(f"{task}-{seed}-EAP-IG", lambda: np.array(dev.estimate_moments(EVERY, "resample", 5)))
-    scores, trained = np.abs(mean), plan["size"] if method == "circuit" else None
-    if method != "EAP-IG":
-        learn = functools.partial(learn_ranking, dev, EVERY, "resample", rms, trained, seed, Progress(True))
-        scores = once(f"{task}-{seed}-{method}", learn)
-    return EVERY.take(np.argsort(-scores, kind="stable")[:size])
+@functools.cache
+def scorer(task: str, seed: int, samples: int, split: str) -> gpt2np.Scorer:
+    chosen = [record for record in records(task, seed, samples) if record["split"] == split]
+    return gpt2np.Scorer(model, gpt2np.read_prompts(chosen, model.tokenizer))
 
 
-def on_test(task: str, seed: int, method: str, sizes: list[int]) -> dict[int, dict[str, float]]:
+@functools.cache
+def search(task: str, seed: int) -> gpt2np.Result:
+    """With no size."""
+    if (folder := RUNS / f"{task}-{seed}-search").exists():
+        return gpt2np.resume(folder, model, progress=True)
+    prompts = records(task, seed, plan["samples for searches"])
+    return gpt2np.search(model, prompts, scope="edges", seed=seed, out=folder, progress=True)
+
+
+def top(task: str, seed: int, samples: int, method: str, sizes: list[int]) -> list[Edges]:
+    """`method` is "EAP-IG", "ranking" (that of the search) or "circuit" (learned for the plan's size)."""
+    if method == "ranking":
+        ranking = gpt2np.read_ranking(search(task, seed).folder, model.config)
+        return [ranking.strongest(size) for size in sizes]
+    dev, name = scorer(task, seed, samples, "dev"), f"{task}-{seed}-{samples}"
+    mean, rms = once(f"{name}-EAP-IG", lambda: np.array(dev.estimate_moments(EVERY, "resample", 5)))
+    scores = np.abs(mean)
+    if method == "circuit":
+        arguments = dev, EVERY, "resample", rms, plan["size"], seed, Progress(True)
+        scores = once(f"{name}-circuit", lambda: learn_ranking(*arguments))
+    return [EVERY.take(np.argsort(-scores, kind="stable")[:size]) for size in sizes]
+
+
+def on_test(task: str, seed: int, samples: int, method: str, sizes: list[int]) -> dict[int, dict[str, float]]:
     """For each size: R, KL, and how far the mean score is above the model's."""
 
     def patch() -> np.ndarray:
-        circuits = [kept(top(task, seed, method, size), EVERY, "resample") for size in sizes]
-        scores = scorer(task, seed, "test").score([CLEAN, *circuits], also="kl")
+        circuits = [kept(edges, EVERY, "resample") for edges in top(task, seed, samples, method, sizes)]
+        scores = scorer(task, seed, samples, "test").score([CLEAN, *circuits], also="kl")
         errors = scores.values[1:] - scores.values[0]
         return np.mean([np.abs(errors), scores.columns["kl"][1:], errors], axis=2).T
 
-    found = once(f"{task}-{seed}-{method}-test-{len(sizes)}", patch).tolist()
+    found = once(f"{task}-{seed}-{samples}-{method}-test", patch).tolist()
     return {
         size: dict(zip(("R", "KL", "excess"), row, strict=True))
         for size, row in zip(sizes, found, strict=True)
     }
 
 
-def save_rankings() -> None:
-    curves, rows = [], []
-    _, panels = plt.subplots(2, len(plan["rankings"]), figsize=(12, 5), sharex=True)
-    for (task, seed), column in zip(plan["rankings"], panels.T, strict=True):
-        theirs, ours = on_test(task, seed, "EAP-IG", [0, *SIZES]), on_test(task, seed, "ranking", SIZES)
-        row = {"task": task, "seed": seed}
-        for figure, panel in zip(("R", "KL"), column, strict=True):
-            ratios = {size: ours[size][figure] / theirs[size][figure] for size in SIZES[:-1]}
-            row[f"{figure} ratio, median"] = float(np.median([*ratios.values()]))
-            row[f"{figure} ratio, worst"] = max(ratios.values())
-            row[f"{figure} worst at"] = max(ratios, key=ratios.get)
-            panel.set(
-                xscale="log", yscale="log", ylabel=f"{figure} on test" if column[0] is panels[0, 0] else ""
-            )
-        for method, found in (("learned", ours), ("EAP-IG", theirs)):
-            distances = [abs(found[size]["excess"] / theirs[0]["excess"]) for size in MIB_SIZES[:-1]]
-            row[f"CMD, {method}"] = float(np.trapezoid([*distances, 0], SHARES))
-            curves += [{"task": task, "seed": seed, "method": method, "size": n} | found[n] for n in SIZES]
-            for figure, panel in zip(("R", "KL"), column, strict=True):
-                panel.plot(SIZES, [found[size][figure] for size in SIZES], ".-", label=method)
+def curve_of(task: str, seed: int, method: str, figure: str) -> np.ndarray:
+    """`method` is "search" or "top", which is EAP-IG."""
+    points = {point["name"]: point for point in search(task, seed).summary["curve"]}
+    return np.array([points[f"{method}-{size}"]["test"][figure] for size in SIZES])
+
+
+def distance_from_model(task: str, seed: int, method: str) -> float:
+    """MIB's CMD."""
+    empty, *points = on_test(task, seed, plan["samples for searches"], method, [0, *MIB_SIZES[:-1]]).values()
+    return float(np.trapezoid([*(abs(point["excess"] / empty["excess"]) for point in points), 0], SHARES))
+
+
+def save_searches() -> None:
+    rows = []
+    for task, seed in product(plan["searched tasks"], plan["searched seeds"]):
+        result = search(task, seed)
+        (verdict,) = result.summary["verdict"]
+        row = {"task": task, "seed": seed, "edges": len(result.members(result.summary["whole_circuit"]))}
+        row |= {"faithful": verdict["outcome"], "R": verdict["figure"], "upper end": verdict["interval"][1]}
+        row["limit"] = verdict["threshold"]
+        for figure in ("R", "kl"):
+            ratios = curve_of(task, seed, "search", figure) / curve_of(task, seed, "top", figure)
+            row |= {f"{figure} ratio, median": np.median(ratios), f"{figure} ratio, worst": ratios.max()}
+            row[f"{figure} worst at"] = SIZES[ratios.argmax()]
+        rows.append(
+            row | {f"CMD, {each}": distance_from_model(task, seed, each) for each in ("ranking", "EAP-IG")}
+        )
+    save_table("edge_searches", rows)
+
+
+def draw_rankings() -> None:
+    _, panels = plt.subplots(2, len(plan["searched tasks"]), figsize=(12, 5), sharex=True)
+    for task, column in zip(plan["searched tasks"], panels.T, strict=True):
+        for figure, panel in zip(("R", "kl"), column, strict=True):
+            for seed, (method, colour) in product(plan["searched seeds"], [("search", "C0"), ("top", "C1")]):
+                panel.loglog(SIZES, curve_of(task, seed, method, figure), ".-", color=colour)
         column[0].set_title(task)
-        rows.append(row)
-    panels[0, 0].legend()
+    panels[0, 0].legend(["learned", "EAP-IG"])
+    panels[0, 0].set_ylabel("R on test")
+    panels[1, 0].set_ylabel("KL on test")
     plt.gcf().supxlabel("edges kept")
     save_figure("edge_rankings")
-    save_table("edge_rankings_curves", curves)
-    save_table("edge_rankings", rows)
 
 
 def save_circuits() -> None:
     rows = []
     for task, seed in plan["circuits"]:
-        sizes = [0, *SIZES] if [task, seed] in plan["rankings"] else [0, *plan["EAP-IG's sizes"]]
-        theirs = on_test(task, seed, "EAP-IG", sizes)
-        found = {"empty": theirs[0], "learned": on_test(task, seed, "circuit", [plan["size"]])[plan["size"]]}
-        found |= {f"EAP-IG {size}": theirs[size] for size in plan["EAP-IG's sizes"]}
+        theirs = on_test(task, seed, plan["samples"], "EAP-IG", [0, *plan["EAP-IG's sizes"]])
+        (ours,) = on_test(task, seed, plan["samples"], "circuit", [plan["size"]]).values()
+        found = {"empty": theirs.pop(0), "learned": ours} | {
+            f"EAP-IG {n}": each for n, each in theirs.items()
+        }
         figures = {f"{name} {figure}": each[figure] for name, each in found.items() for figure in ("R", "KL")}
         rows.append({"task": task, "seed": seed} | figures)
     save_table("edge_circuits_targets", rows)
@@ -132,7 +163,8 @@ def fresh_prompts(task: str) -> list[dict]:
 
 
 def edges_of(task: str, circuit: str, seed: int = plan["audited seed"]) -> Edges:
-    return top(task, seed, *plan["audited circuits"][circuit])
+    method, size = plan["audited circuits"][circuit]
+    return top(task, seed, plan["samples"], method, [size])[0]
 
 
 @functools.cache
@@ -214,6 +246,7 @@ def draw_audits() -> None:
 
 if __name__ == "__main__":
     save_circuits()
-    save_rankings()
+    save_searches()
+    draw_rankings()
     save_audits()
     draw_audits()
