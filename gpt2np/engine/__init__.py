@@ -47,6 +47,8 @@ Other work needs a few more words.
               gradient is wanted there. Own rows come first in every array.
     job       Some conditions on some prompts. It is cut into *pieces* that fit in memory. Each piece
               becomes a *task* for a worker (`workers.py`), which returns arrays called its *outcome*.
+    prefix    The tokens before the first that is edited. A search records their keys and values once, and
+              then swaps those in, so that later passes compute no row for them (`recorded.py`).
     turn      The prompts whose mean activations fit in memory together. A job is run one turn at a time.
 
 To read the code in the order in which it runs, start at `Scorer.score` in `scorer.py`.

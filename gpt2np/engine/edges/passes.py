@@ -96,9 +96,10 @@ class EdgePasses:
 
     def run(self, conditions: Sequence[Condition]) -> Iterator[Finals]:
         """Some of the conditions at a time, with their final streams."""
-        sparse = [condition for condition in conditions if sums_from_empty(condition, self.graph)]
-        yield from self.run_together([each for each in conditions if each not in sparse], from_empty=False)
-        for group in self._similar_groups(sparse):
+        from_empty = [condition for condition in conditions if sums_from_empty(condition, self.graph)]
+        from_model = [condition for condition in conditions if condition not in from_empty]
+        yield from self.run_together(from_model, from_empty=False)
+        for group in self._similar_groups(from_empty):
             yield from self.run_together(group, from_empty=True)
 
     def _similar_groups(self, conditions: Sequence[Condition]) -> list[list[Condition]]:

@@ -49,14 +49,15 @@ class EdgeTask(PassesTask):
         lengths = [slot_count(self.prompts[sample]) for sample in whole.samples]
         # The memory for each token grows with the number of senders, and with their width.
         most_tokens = TASK_TOKENS * SMALL_SENDER_WIDTH / (graph.n_senders * model.config.d_model)
-        sparse = {index for index in whole.conditions if sums_from_empty(self.conditions[index], graph)}
-        dense = [index for index in whole.conditions if index not in sparse]
+        from_empty = {index for index in whole.conditions if sums_from_empty(self.conditions[index], graph)}
+        from_model = [index for index in whole.conditions if index not in from_empty]
         kinds = [(whole.conditions, most_tokens)]
-        # Dense conditions, which keep most edges, share many rows with each other. So they go in tasks of
-        # many conditions and few prompts. If the corrupt pairs are already recorded, sparse and dense
-        # conditions have no work in common, so even a small job is split in two, to use two threads.
-        if len(dense) > FEW_CONDITIONS or (dense and self.pairs):
-            kinds = [(sorted(sparse), most_tokens), (dense, min(most_tokens, TASK_CELLS / len(dense)))]
+        # Conditions that are summed from the model share many rows with each other. So they go in tasks of
+        # many conditions and few prompts. If the corrupt pairs are already recorded, the two kinds of
+        # condition have no work in common, so even a small job is split in two, to use two threads.
+        if len(from_model) > FEW_CONDITIONS or (from_model and self.pairs):
+            fewer_tokens = min(most_tokens, TASK_CELLS / len(from_model))
+            kinds = [(sorted(from_empty), most_tokens), (from_model, fewer_tokens)]
         parts = []
         for conditions, tokens in kinds:
             if not conditions:

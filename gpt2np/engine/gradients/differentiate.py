@@ -53,9 +53,9 @@ class Differentiation:
     Gradients are taken in the last `count` lanes. In each prompt, the first `wanted` slot and all later slots
     get own rows.
 
-    With `every_row`, own rows are computed even where no score depends on them. A sparse circuit needs that,
-    because the slope of a dropped edge uses its sender's change. With `beside_the_model`, one more lane comes
-    before those lanes. It is the unedited model, and is only run forward.
+    With `every_row`, own rows are computed even where no score depends on them. Edges that are summed from
+    the empty circuit need that, because the slope of a dropped edge uses its sender's change. With
+    `beside_the_model`, one more lane comes before those lanes. It is the unedited model, run only forward.
     """
 
     def __init__(
