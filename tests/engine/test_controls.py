@@ -73,7 +73,7 @@ def take_other_donor_rows(monkeypatch, real=assign.assign):
 
 def take_the_mean_of_the_token_before(monkeypatch, donor=means.Means.donor):
     def shifted(self, found):
-        are_pairs = self.origins[0] == "its pair"
+        are_pairs = self.origins[0] == "its own pass"
         return donor(self if are_pairs else replace(self, rows=[rows - 1 for rows in self.rows]), found)
 
     monkeypatch.setattr(means.Means, "donor", shifted)
