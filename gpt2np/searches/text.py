@@ -231,6 +231,18 @@ def seen_in_dev(result: ResultData) -> str | None:
     )
 
 
+def _against_start(start: list[str], members: list[str]) -> str:
+    """A member that began at one position, and is now kept at every position, is neither new nor dropped."""
+    before, after = set(start), set(members)
+    missing = [member for member in start if member not in after]
+    widened = {whole for member in missing if (whole := member.partition("@")[0]) in after}
+    dropped = [member for member in missing if member.partition("@")[0] not in widened]
+    said = f"To the start it added {len(after - before - widened):,}, "
+    if widened:
+        said += f"it widened {len(widened):,} to every position, "
+    return f"{said}and it dropped {abridge(dropped, 12) or 'none'}."
+
+
 def subject(result: ResultData) -> list[str]:
     return circuit_subject(result)
 
@@ -245,9 +257,7 @@ def sections(result: ResultData) -> Iterator[Section]:
     if len(members) > MOST_NAMED:
         said = f"circuit.txt lists its {len(members):,} members."
     if start := (result.settings.get("start") or "").split():
-        dropped = sorted(set(start).difference(members), key=start.index if len(start) < 1000 else None)
-        added = len(set(members).difference(start))
-        said += f"\nTo the start it added {added:,}, and it dropped {abridge(dropped, 12) or 'none'}."
+        said += f"\n{_against_start(start, members)}"
     names = [f"{record['group']} ({record['prompts']})" for record in records]
     legend = f"{faithfulness_legend(result, records)} The dev figures chose the circuit, so they flatter it."
     blocks: list[Block] = [*said.split("\n"), *faithfulness_tables(records, names), legend]

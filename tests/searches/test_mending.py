@@ -9,7 +9,7 @@ import pytest
 
 import gpt2np
 from gpt2np import InputError, parse_nodes, parse_scope
-from gpt2np.searches import learning
+from gpt2np.searches import learning, text
 from tests.check.test_check import damaged, entry
 from tests.plain import cells, logit_diff, plain, replaced
 from tests.tiny import NAMES, cli, random_tensors, write_checkpoint, write_prompts
@@ -17,9 +17,9 @@ from tests.tiny import NAMES, cli, random_tensors, write_checkpoint, write_promp
 
 def many_prompts(count, seed=0):
     """Of one template, so that each prompt is a unit and the intervals are narrow."""
-    text, rng = "When {} and {} left, {} waved to", random.Random(seed)
+    template, rng = "When {} and {} left, {} waved to", random.Random(seed)
     for number, (io, s) in enumerate(rng.sample(list(itertools.permutations(NAMES, 2)), count)):
-        pair = {"prompt": text.format(io, s, s), "corrupt": text.format(*rng.sample(NAMES, 3))}
+        pair = {"prompt": template.format(io, s, s), "corrupt": template.format(*rng.sample(NAMES, 3))}
         yield pair | {"answer": io, "distractor": s, "split": ("dev", "test")[number % 2]}
 
 
@@ -141,6 +141,11 @@ def test_the_default_search_stops_well_short_of_the_limit_and_passes_on_new_prom
 def test_a_start_with_a_member_that_can_have_no_effect_loses_it(tiny):
     result = gpt2np.search(tiny, RECORDS, scope="heads", start="L2H0@END L2H1@S2")
     assert "L2H1@S2" not in result.members(result.summary["whole_circuit"])
+
+
+def test_a_member_that_is_widened_to_every_position_is_not_said_to_be_dropped():
+    said = text._against_start(["L2H0@END", "L2H1@S2", "L1H0@END"], ["L2H0", "L1H0@END", "L0H0", "L0H1@S2"])
+    assert said == "To the start it added 2, it widened 1 to every position, and it dropped L2H1@S2."
 
 
 KINDS = {
