@@ -105,21 +105,17 @@ def save_criteria() -> None:
 
 
 def draw() -> None:
-    _, panels = plt.subplots(1, 2, figsize=(10, 3.6), sharex=True, sharey=True)
-    for panel, figure, title in zip(panels, "RG", ("mean error per prompt", "largest gap met"), strict=True):
-        for start, colour in zip(plan["starts"], ("C0", "C1"), strict=True):
-            for seed in plan["seeds"]:
-                result = search(start, seed)
-                scale = result.summary["ends"]["empty"]["R"]
-                sizes, shares = zip(
-                    *((step["size"], step["test"][figure] / scale) for step in steps(result)), strict=True
-                )
-                panel.plot(sizes, shares, ".-", color=colour, label=f"from {sizes[0]} heads")
-        panel.axhline(0.2, color="grey", linestyle="--", label="the audit's limit")
-        panel.set(title=title, xlabel="members", ylim=(0, None))
-    panels[0].set_ylabel("share of the empty circuit's error, on test")
-    lines = {line.get_label(): line for line in panels[0].lines}
-    panels[0].legend(lines.values(), lines)
+    _, panel = plt.subplots(figsize=(6.5, 3.8))
+    for start, colour in zip(plan["starts"], ("C0", "C1"), strict=True):
+        for seed in plan["seeds"]:
+            result = search(start, seed)
+            sizes = [step["size"] for step in steps(result)]
+            shares = [step["test"]["R"] / result.summary["ends"]["empty"]["R"] for step in steps(result)]
+            panel.plot(sizes, shares, ".-", color=colour, label=f"from {sizes[0]} heads")
+    panel.axhline(0.2, color="grey", linestyle="--", label="the audit's limit")
+    panel.set(xlabel="members", ylabel="test error, as a share of the empty circuit's", ylim=(0, None))
+    lines = {line.get_label(): line for line in panel.lines}
+    panel.legend(lines.values(), lines)
     save_figure("completing_ioi")
 
 
