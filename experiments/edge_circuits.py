@@ -15,6 +15,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from agreement import agreement
 from common import save_figure, save_table
+from matplotlib.ticker import LogLocator
 
 import gpt2np
 from gpt2np.circuits.edges import Edges, Graph
@@ -128,6 +129,9 @@ def draw_rankings() -> None:
         for figure, panel in zip(("R", "kl"), column, strict=True):
             for seed, (method, colour) in product(plan["searched seeds"], [("search", "C0"), ("top", "C1")]):
                 panel.loglog(SIZES, curve_of(task, seed, method, figure), ".-", color=colour)
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            panel.yaxis.set_major_formatter("{x:g}")
+            panel.yaxis.set_minor_formatter("")
         column[0].set_title(task)
     panels[0, 0].legend(["learned", "EAP-IG"])
     panels[0, 0].set_ylabel("R on test")
@@ -208,8 +212,8 @@ def measure(task: str, circuit: str) -> list[float]:
 def save_audits() -> None:
     criteria, verdicts, heads = [], [], []
     for task in plan["audited tasks"]:
-        for name, circuit in plan["audited circuits"].items():
-            which = {"task": task, "circuit": name}
+        for circuit in plan["audited circuits"]:
+            which = {"task": task, "circuit": circuit}
             measured = zip(plan["criteria"].items(), map(float, measure(task, circuit)), strict=True)
             for (criterion, (sign, limit)), value in measured:
                 met = value >= limit if sign == ">=" else value <= limit
@@ -228,16 +232,16 @@ def save_audits() -> None:
 
 
 def draw_audits() -> None:
-    _, panels = plt.subplots(2, 3, figsize=(10, 6.5), sharex=True, sharey=True)
+    _, panels = plt.subplots(len(plan["audited tasks"]), 3, figsize=(10, 3.6), sharey=True, squeeze=False)
     for task, row in zip(plan["audited tasks"], panels, strict=True):
-        for (name, circuit), panel in zip(plan["audited circuits"].items(), row, strict=True):
+        for circuit, panel in zip(plan["audited circuits"], row, strict=True):
             result = audit(task, circuit)
             whole = result.values(system="full", replace="none")
             for replace, mark in (("resample", "o"), ("mean", "x")):
                 kept = result.values(system="kept", replace=replace)
                 panel.plot(whole, kept, mark, markersize=3.5, alpha=0.7, label=replace)
             panel.axline((0, 0), slope=1, color="grey", linestyle="--")
-            panel.set(title=f"{task}: {name} edges")
+            panel.set(title=f"{task}: {circuit} edges")
     panels[0, 0].legend()
     plt.gcf().supxlabel("logit difference under the model")
     plt.gcf().supylabel("under the circuit")
