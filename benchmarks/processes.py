@@ -45,6 +45,7 @@ def commands(bench: Bench) -> Iterator[Row]:
         "audit --task greater-than --circuit L9H1,MLP10 --tests faithfulness": repeats,
         "sweep --task ioi --samples 50 --nodes heads@END --direct": repeats,
         "search --task ioi --scope heads@END": 1,
+        "search --task ioi --start study --replace resample --until complete": 1,
         "sweep --prompts ioi.jsonl --nodes edges": repeats,
         "search --task ioi-s2 --samples 200 --scope edges --size 200": repeats,
         "audit --task ioi-s2 --seed 1 --circuit FOUND": repeats,
