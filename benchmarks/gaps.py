@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import gpt2np
-from experiments.agreement import agreement
+from experiments.agreement import task_records
 from gpt2np.audits.completeness import default_budget
 from gpt2np.parts.kinds import as_members
 from tests.tiny import MANY, write_checkpoint
@@ -79,18 +79,10 @@ def on_gpt2() -> Iterator[tuple[str, float, float]]:
     """Each circuit is ranked on 20 prompts and audited on 40 others, with one and ten times the budget."""
     model = gpt2np.load()
 
-    def prompts(task: str, samples: int, seed: int) -> list:
-        return (
-            agreement(samples, seed)
-            if task == "agreement"
-            else gpt2np.task(task, model.tokenizer, samples, seed)
-        )
-
     for task, scope, size, replace in GPT2_CIRCUITS:
-        circuit = strongest(model, prompts(task, 20, 11), scope, size)
-        found = gaps(
-            model, prompts(task, 40, 12), circuit, 10 * default_budget(size), scope=scope, replace=replace
-        )
+        circuit = strongest(model, task_records(task, model, 20, 11), scope, size)
+        prompts = task_records(task, model, 40, 12)
+        found = gaps(model, prompts, circuit, 10 * default_budget(size), scope=scope, replace=replace)
         yield f"{task}: {size} of {scope}, {replace}", *found
 
 

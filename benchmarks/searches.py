@@ -8,7 +8,7 @@ import sys
 from statistics import median
 
 import gpt2np
-from experiments.agreement import agreement
+from experiments.agreement import task_records
 
 SAMPLES = 100
 TASKS = ("ioi", "ioi-s2", "ioi-flip", "greater-than", "agreement")
@@ -24,10 +24,7 @@ SEARCHES = {
 def main() -> None:
     model, sizes, passes = gpt2np.load(threads=1), [], 0  # so that no rounding depends on the cores
     for task, seed, arguments in SEARCHES[sys.argv[1]]:
-        if task == "agreement":
-            prompts = agreement(SAMPLES, seed)
-        else:
-            prompts = gpt2np.task(task, model.tokenizer, SAMPLES, seed)
+        prompts = task_records(task, model, SAMPLES, seed)
         summary = gpt2np.search(model, prompts, seed=seed, **arguments).summary
         sizes.append(len(summary["circuit"]))
         passes += summary["claim"]["outcome"] == "holds"

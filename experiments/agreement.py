@@ -2,6 +2,8 @@
 
 import random
 
+import gpt2np
+
 NOUNS = {
     "dev": "author pilot farmer senator teacher officer doctor manager student driver lawyer owner",
     "test": "singer banker soldier nurse writer judge actor builder dancer worker guard customer",
@@ -28,3 +30,10 @@ def agreement(samples: int, seed: int) -> list[dict]:
             record = {"prompt": several, "corrupt": one, "answers": PLURAL, "wrong_answers": SINGULAR}
         records.append(record | {"template": link, "split": split})
     return records
+
+
+def task_records(name: str, model: gpt2np.Model, samples: int, seed: int) -> list[dict]:
+    """The prompts of this task, or of a built-in one. The seed draws them, as on the command line."""
+    if name == "agreement":
+        return agreement(samples, seed)
+    return gpt2np.task(name, model.tokenizer, samples, seed)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from agreement import agreement
+from agreement import task_records
 from common import save_figure, save_table
 from matplotlib.ticker import LogLocator
 
@@ -23,6 +23,7 @@ from gpt2np.curves.run import SHARES
 from gpt2np.engine.edits import CLEAN, kept
 from gpt2np.running.progress import Progress
 from gpt2np.searches.learning import learn_ranking
+from gpt2np.searches.methods import LEARNED_SIZES
 
 plan = json.loads(Path(__file__).with_name("edge_circuits_plan.json").read_text())
 model = gpt2np.load(threads=1)  # so that the rounding, and with it the circuits, do not depend on the cores
@@ -31,7 +32,6 @@ WANG = {name: {node.unit for node in nodes} for name, nodes in gpt2np.read_circu
 WANG_HEADS = set().union(*WANG.values())
 EVERY = Edges.every(Graph.of(model.config))
 MIB_SIZES = [int(share * len(EVERY)) for share in SHARES]
-SIZES = [25, 50, 100, 200, 400, 800, 1600, 3200, 6400]  # on the curve of every search with no size
 
 
 def once(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
@@ -41,16 +41,9 @@ def once(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
     return np.load(file)
 
 
-def records(task: str, seed: int, samples: int) -> list[dict]:
-    """The seed draws the prompts as well, as it does on the command line."""
-    return (
-        agreement(samples, seed) if task == "agreement" else gpt2np.task(task, model.tokenizer, samples, seed)
-    )
-
-
 @functools.cache
 def scorer(task: str, seed: int, samples: int, split: str) -> gpt2np.Scorer:
-    chosen = [record for record in records(task, seed, samples) if record["split"] == split]
+    chosen = [record for record in task_records(task, model, samples, seed) if record["split"] == split]
     return gpt2np.Scorer(model, gpt2np.read_prompts(chosen, model.tokenizer))
 
 
@@ -59,7 +52,7 @@ def search(task: str, seed: int) -> gpt2np.Result:
     """With no size."""
     if (folder := RUNS / f"{task}-{seed}-search").exists():
         return gpt2np.resume(folder, model, progress=True)
-    prompts = records(task, seed, plan["samples for searches"])
+    prompts = task_records(task, model, plan["samples for searches"], seed)
     return gpt2np.search(model, prompts, scope="edges", seed=seed, out=folder, progress=True)
 
 
@@ -96,7 +89,7 @@ def on_test(task: str, seed: int, samples: int, method: str, sizes: list[int]) -
 def curve_of(task: str, seed: int, method: str, figure: str) -> np.ndarray:
     """`method` is "search" or "top", which is EAP-IG."""
     points = {point["name"]: point for point in search(task, seed).summary["curve"]}
-    return np.array([points[f"{method}-{size}"]["test"][figure] for size in SIZES])
+    return np.array([points[f"{method}-{size}"]["test"][figure] for size in LEARNED_SIZES])
 
 
 def distance_from_model(task: str, seed: int, method: str) -> float:
@@ -116,7 +109,7 @@ def save_searches() -> None:
         for figure in ("R", "kl"):
             ratios = curve_of(task, seed, "search", figure) / curve_of(task, seed, "top", figure)
             row |= {f"{figure} ratio, median": np.median(ratios), f"{figure} ratio, worst": ratios.max()}
-            row[f"{figure} worst at"] = SIZES[ratios.argmax()]
+            row[f"{figure} worst at"] = LEARNED_SIZES[ratios.argmax()]
         rows.append(
             row | {f"CMD, {each}": distance_from_model(task, seed, each) for each in ("ranking", "EAP-IG")}
         )
@@ -128,7 +121,7 @@ def draw_rankings() -> None:
     for task, column in zip(plan["searched tasks"], panels.T, strict=True):
         for figure, panel in zip(("R", "kl"), column, strict=True):
             for seed, (method, colour) in product(plan["searched seeds"], [("search", "C0"), ("top", "C1")]):
-                panel.loglog(SIZES, curve_of(task, seed, method, figure), ".-", color=colour)
+                panel.loglog(LEARNED_SIZES, curve_of(task, seed, method, figure), ".-", color=colour)
             panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             panel.yaxis.set_major_formatter("{x:g}")
             panel.yaxis.set_minor_formatter("")
