@@ -29,10 +29,10 @@ FEWEST_CONDITIONS_ANNOUNCED = 20
 
 
 class Effects(NamedTuple):
-    """Of ablating each candidate, in the model that has lost a knockout."""
+    """The estimated change in the model's score if each candidate is ablated, after some knockout."""
 
-    means: np.ndarray
-    sizes: np.ndarray
+    means: np.ndarray  # [candidate], over the prompts
+    sizes: np.ndarray  # [candidate], never negative
 
 
 class Dev:
@@ -145,7 +145,7 @@ class Dev:
             scorer, parts, model = self.guide.scorer, self.candidates.parts, self.in_model(knockout)
             if not self.guide.has_gradient:
                 effects = self._patched_alone(model)
-            elif knockout:  # only the mean, but with an estimate for each lost part too
+            elif knockout:  # a gap needs only the mean. This call also estimates the knocked-out parts
                 effects = scorer.part_effects(parts, self.replace, [model], self.guide.order)[1].T
             elif scorer.metric.column == "kl":  # KL is least in the model, so it has no slope there
                 effects = np.zeros((len(parts), 1))

@@ -1,8 +1,8 @@
 """A first-order forecast of a circuit's errors as parts come and go. It only puts the parts in order.
 
-To add a part is to take its contribution out of the error. A part is worth more the more that lowers the
-squared error, so one that pulls against the present error is worth less than its size suggests. But other
-prompts and other knockouts will not cancel as these do, so its size always counts too.
+Adding a part takes its contribution out of the gap between the model and the circuit. So a part is preferred
+if it would close that gap, and not widen it. Its size counts too, whichever way it pulls, since parts that
+cancel each other here may not cancel on other prompts or under other knockouts.
 """
 
 from collections.abc import Iterable
@@ -27,7 +27,8 @@ class Forecast(NamedTuple):
     def _best(self, parts: Iterable[int], count: int, direction: int) -> list[int]:
         left, errors = np.array(sorted(parts), int), self.errors
         changes = direction * self.contributions[left]
-        # The squared error falls by 2 * errors . change, less the change's own square.
+        # A change lowers the squared error by 2 * errors . change - change**2. To that is added a reward for
+        # holding a large part. Only the first term varies from round to round.
         fixed = 2 * direction * self.sizes[left] ** 2 - (changes**2).sum(axis=1)
         taken = np.zeros(len(left), bool)
         for some in np.array_split(range(min(count, len(left))), MOST_ROUNDS):
